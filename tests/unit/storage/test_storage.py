@@ -57,6 +57,16 @@ def test_released_model_opens_whole_and_predicts_as_before(path, tmp_path):
         assert np.isfinite(fit.summary()[["mean", "sd", "r_hat"]].to_numpy()).all()
 
 
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("model_*_summary.csv")), ids=lambda path: path.stem)
+def test_released_model_keeps_its_summary_and_has_a_finding(path):
+    fit = bn.load(path.with_name(path.name.replace("_summary.csv", ".nc")))
+    expected = pd.read_csv(path, index_col=0)
+    assert fit.summary().index.tolist() == expected.index.tolist()
+    np.testing.assert_allclose(fit.summary()[["mean", "sd"]], expected, rtol=1e-9)
+    assert str(fit.model.spec.outcome) in fit.report_data.finding
+    assert len(fit.report_data.calculator.draws)
+
+
 @pytest.mark.parametrize("name", ["default", "raw", "counts", "trials", "tall"])
 def test_release_0_1_0_results_are_reproduced_with_its_alpha(name):
     expected = json.loads((FIXTURES / "release_0_1_0_results.json").read_bytes())[name]
