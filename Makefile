@@ -6,7 +6,7 @@ EXPERIMENTS := train_test_apply not_enough_points what_tuning_buys pima_evidence
 
 BENCHMARK := PYTHONPATH=workflows $(RUN) --group benchmark python -m benchmarks
 
-.PHONY: report reports test test-quick test-wheel lint benchmark benchmark-accuracy benchmark-growth benchmark-interfaces benchmark-scaling
+.PHONY: report reports test test-quick test-wheel lint benchmark benchmark-accuracy benchmark-coverage benchmark-growth benchmark-interfaces benchmark-scaling
 
 report: $(SETUP)
 	$(RUN) python workflows/langevin_vs_nuts.py
@@ -32,7 +32,7 @@ lint: $(SETUP)
 benchmark: $(SETUP)
 	$(BENCHMARK).samplers $(ARGS)
 
-benchmark-accuracy benchmark-growth benchmark-interfaces benchmark-scaling: benchmark-%: $(SETUP)
+benchmark-accuracy benchmark-coverage benchmark-growth benchmark-interfaces benchmark-scaling: benchmark-%: $(SETUP)
 	$(BENCHMARK).$* $(ARGS)
 
 # Debian's python3 may lack venv but have pip, or the reverse.
