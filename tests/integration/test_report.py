@@ -10,6 +10,9 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 import bayes_neuron as bn
+from bayes_neuron.analysis.predictive import predict_values
+from bayes_neuron.design.new_rows import parse_new_rows
+from bayes_neuron.tables.table import Table
 from support import simulate_arrays, simulate_clinics, simulate_patients
 
 MARKUP_NAMES = {
@@ -88,11 +91,14 @@ def test_model_names_are_escaped_in_a_comparison(fit, table, tmp_path):
 def test_calculator_agrees_with_predict_for_every_kind_of_term(full_fit, full_report, browser_page):
     browser_page.goto(full_report.as_uri())
     rows = simulate_clinics().dropna().head(6).assign(clinic="unseen clinic")
-    rows.loc[rows.index[0], "age"] = 110  # beyond the last knot of s(age)
-    expected = full_fit.predict(rows)[["probability", "lower", "upper"]]
-    actual = [fill_calculator(browser_page, row) for _, row in rows.iterrows()]
+    rows.loc[rows.index[0], "age"] = 110  # beyond the range of s(age)
+    actual = np.array([fill_calculator(browser_page, row) for _, row in rows.iterrows()])
     # The page embeds a subset of the draws, with its own samples of the unseen clinic's effects.
-    np.testing.assert_allclose(actual, expected, atol=0.03)
+    np.testing.assert_allclose(actual[:, 0], full_fit.predict(rows).probability, atol=0.03)
+    spec = full_fit.model.spec
+    draws = full_fit.model.draws.thin(len(full_fit.report_data.calculator.draws))
+    values = parse_new_rows(spec, Table(rows.assign(clinic=None))).values
+    np.testing.assert_allclose(actual, np.transpose(predict_values(spec, draws, values)), atol=1e-5)
 
 
 @pytest.mark.usefixtures("skip_figures")
@@ -107,6 +113,15 @@ def test_calculator_equals_predict_for_log_interaction_and_spline(table, browser
     for dose, message in [("", "Type a number"), (-1, "undefined")]:
         assert np.isnan(fill_calculator(browser_page, {**rows.iloc[0], "dose": dose})).all()
         assert message in browser_page.inner_text("output")
+
+
+@pytest.mark.usefixtures("skip_figures")
+def test_calculator_equals_predict_for_polynomials(table, browser_page, tmp_path):
+    table = table.assign(year=1950 + table.age)
+    fit = bn.fit(table, formula="ill ~ year + I(year**2) + I(year**3) + poly(dose, 2) + scale(dose):smoker", seed=1)
+    browser_page.goto(bn.write_report(fit, tmp_path).as_uri())
+    actual = [fill_calculator(browser_page, row) for _, row in table.head(4).iterrows()]
+    np.testing.assert_allclose(actual, fit.predict(table.head(4))[["probability", "lower", "upper"]], atol=1e-5)
 
 
 def test_report_has_no_external_resources_or_index_labels(markup_report):

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+import pytest
+from scipy.special import expit, logit
 from scipy.stats import ttest_1samp
 
 import bayes_neuron as bn
@@ -36,9 +37,12 @@ def test_overdispersed_trials_fail_the_independence_check_until_rows_are_groups(
     table = pd.DataFrame({"arm": list("AB") * 14, "sales": rng.binomial(2000, rates), "visits": 2000, "day": range(28)})
     options = {"target": "sales", "trials": "visits", "inputs": ["arm"], "seed": int(rng.integers(2**31))}
     pooled = bn.fit(table, groups=[], **options)
-    grouped = bn.fit(table, groups=["day"], **options)
-    assert "overdispersion" in pooled.report_data.trust_checks[4].text
-    assert grouped.summary().loc["arm: B vs A", "sd"] > 2 * pooled.summary().loc["arm: B vs A", "sd"]
+    assert '"sales ~ arm + (1 | row())"' in pooled.report_data.trust_checks[4].text
+    log_odds = logit(table.sales / table.visits)
+    expected_error = np.sqrt(log_odds.groupby(table.arm).var().sum() / 14)
+    for fit in (bn.fit(table, **options), bn.fit(table, groups=["day"], **options)):
+        assert fit.summary().loc["arm: B vs A", "sd"] == pytest.approx(expected_error, rel=0.25)
+        assert not fit.report_data.failed_checks
 
 
 def test_curve_over_few_values_is_cured_by_a_category():

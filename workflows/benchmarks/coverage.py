@@ -1,7 +1,6 @@
 """Bias, coverage and width of the default 95% intervals on simulated studies, beside maximum likelihood."""
 
 import sys
-import warnings
 import zlib
 from concurrent.futures import Executor, ProcessPoolExecutor
 from functools import partial
@@ -12,7 +11,6 @@ import pandas as pd
 from formulae import design_matrices
 from scipy.special import expit
 from scipy.stats import norm
-from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 from benchmarks.machine import CORES
@@ -25,6 +23,8 @@ MIN_MEAN_COVERAGE = 0.93
 MAX_PLAIN_WIDTH_RATIO = 1.1
 # A precision this small changes no finite estimate, and keeps that of a level with one outcome finite.
 FLAT_PRECISION = 1e-4
+MAX_ITERATIONS = 25
+TOLERANCE = 1e-4
 MISSING_CODE = 999
 QUANTITIES = ("log odds ratio", "risk difference")
 
@@ -47,6 +47,20 @@ def estimate_with_defaults(sample: Sample, seed: int) -> tuple[Interval, Interva
     return Interval(*weight), Interval(*effect)
 
 
+def maximize_likelihood(design: np.ndarray, events: np.ndarray, cases: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the estimate and its covariance, by Newton's method as in R's glm."""
+    weights = np.zeros(design.shape[1])
+    for _ in range(MAX_ITERATIONS):
+        probabilities = expit(design @ weights)
+        information = (design.T * cases * probabilities * (1 - probabilities)) @ design
+        covariance = np.linalg.inv(information + FLAT_PRECISION * np.eye(len(weights)))
+        gradient = (events - cases * probabilities) @ design - FLAT_PRECISION * weights
+        weights += covariance @ gradient
+        if gradient @ covariance @ gradient < TOLERANCE:
+            break
+    return weights, covariance
+
+
 def estimate_by_maximum_likelihood(sample: Sample) -> tuple[Interval, Interval]:
     """Return Wald intervals of the QUANTITIES, from the complete rows taken as independent."""
     table = sample.table
@@ -60,12 +74,7 @@ def estimate_by_maximum_likelihood(sample: Sample) -> tuple[Interval, Interval]:
     counts = table.get("count", pd.Series(1, table.index)).to_numpy()
     cases = counts * table.get("n", pd.Series(1, table.index)).to_numpy()
     events = counts * table["y"].to_numpy()
-    model = LogisticRegression(C=1 / FLAT_PRECISION, fit_intercept=False, solver="newton-cholesky", tol=1e-8)
-    model.fit(np.vstack([design, design]), np.repeat([1, 0], len(design)), np.append(events, cases - events))
-    weights = model.coef_[0]
-    probabilities = expit(design @ weights)
-    information = (design.T * cases * probabilities * (1 - probabilities)) @ design
-    covariance = np.linalg.inv(information + FLAT_PRECISION * np.eye(len(weights)))
+    weights, covariance = maximize_likelihood(design, events, cases)
     difference = 0.0
     gradient = np.zeros(len(weights))
     for value, sign in ((1, 1), (0, -1)):
@@ -75,7 +84,7 @@ def estimate_by_maximum_likelihood(sample: Sample) -> tuple[Interval, Interval]:
         gradient += sign * (cases * probabilities * (1 - probabilities)) @ design / cases.sum()
     return (
         Interval.from_standard_error(weights[0], covariance[0, 0] ** 0.5),
-        Interval.from_standard_error(difference, (gradient @ covariance @ gradient) ** 0.5),
+        Interval.from_standard_error(difference, float(gradient @ covariance @ gradient) ** 0.5),
     )
 
 
@@ -83,8 +92,7 @@ def run_study_once(name: str, seed: int, run: int) -> list[Record]:
     rng = np.random.default_rng([seed, zlib.crc32(name.encode()), run])
     sample = STUDIES[name].simulate(rng, 1)
     truths = sample.log_odds_ratio, sample.risk_difference
-    with warnings.catch_warnings(action="ignore"):
-        intervals = {"ours": estimate_with_defaults(sample, run), "ML": estimate_by_maximum_likelihood(sample)}
+    intervals = {"ours": estimate_with_defaults(sample, run), "ML": estimate_by_maximum_likelihood(sample)}
     return [
         {
             "method": method,
@@ -126,7 +134,7 @@ def main() -> None:
         records = measure_cases(dict(cases), arguments)
     results = records.pivot_table(["bias", "coverage", "width"], ["quantity", "case"], "method", sort=False)
     failures = list_failures(results)
-    with open_page(arguments.out, "Coverage benchmark", "scikit-learn") as page:
+    with open_page(arguments.out, "Coverage benchmark", "numpy") as page:
         for quantity in QUANTITIES:
             table = results.loc[quantity]
             table = table.set_axis([", ".join(column) for column in table.columns], axis=1)

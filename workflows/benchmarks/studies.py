@@ -16,6 +16,8 @@ from scipy.special import expit
 import bayes_neuron as bn
 
 POPULATION_GROUP_COUNT = 200_000
+# From this many levels on, a larger table has more levels in place of larger ones.
+MIN_GROWING_LEVEL_COUNT = 300
 
 
 @dataclass(frozen=True)
@@ -98,8 +100,10 @@ def simulate_daily_test(rng: Generator, scale: int, row_sd: float = 0.0, day_sd:
     return create_sample(rng, columns, baseline, 0.0, "1", trials=5000)
 
 
-def simulate_gap(rng: Generator, scale: int, mechanism: str, name: str = "z", **options: Any) -> Sample:
-    sample = simulate_confounded(rng, scale, **{"row_count": 1500} | options)
+def simulate_gap(
+    rng: Generator, scale: int, mechanism: str, name: str = "z", row_count: int = 1500, **options: Any
+) -> Sample:
+    sample = simulate_confounded(rng, scale, row_count, **options)
     table = sample.table
     rates = {
         "random": 0.35,
@@ -175,7 +179,10 @@ def simulate_clusters(
     confounding: float = 1.2,
 ) -> Sample:
     """Both the exposure's rate and the outcome's depend on the level."""
-    levels = rng.integers(level_count, size=scale * level_count * level_size)
+    row_count = scale * level_count * level_size
+    if level_count >= MIN_GROWING_LEVEL_COUNT:
+        level_count *= scale
+    levels = rng.integers(level_count, size=row_count)
     effects = rng.standard_normal(level_count)[levels]
     labels = np.char.add("h", levels.astype(str)) if is_text else levels + 1
     z = rng.standard_normal(len(levels))
@@ -323,6 +330,9 @@ _SIMULATORS: dict[str, dict[str, Simulator]] = {
         "Category of 100 levels": add_options(
             partial(simulate_clusters, level_count=100, level_size=20), formula="y ~ x + z + C(hospital)"
         ),
+        "Category of 200 levels, 8 rows each": add_options(
+            partial(simulate_clusters, level_count=200, level_size=8), formula="y ~ x + z + C(hospital)"
+        ),
         "60 indicator columns": simulate_indicator_columns,
         "Square of an age": partial(simulate_powers, start=65, degree=2),
         "Cube of a year": partial(simulate_powers, start=1990, degree=3),
@@ -339,9 +349,7 @@ _SIMULATORS: dict[str, dict[str, Simulator]] = {
         "`site_id` with 4 levels": partial(
             simulate_clusters, level_count=4, level_size=250, name="site_id", is_text=False
         ),
-        "Unnamed codes, 4 levels": partial(
-            simulate_clusters, level_count=4, level_size=250, name="lab", is_text=False
-        ),
+        "Unnamed codes, 4 levels": partial(simulate_clusters, level_count=4, level_size=250, name="lab", is_text=False),
         "Unnamed codes, 30 levels": partial(
             simulate_clusters, level_count=30, level_size=40, name="SCHOOLID", is_text=False
         ),

@@ -5,6 +5,7 @@ import xarray as xr
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
+from bayes_neuron.analysis.estimation import build_training_weight_map
 from bayes_neuron.analysis.linear_predictor import compute_log_likelihood, compute_training_log_odds
 from bayes_neuron.common.arrays import Array, iter_chunk_slices
 from bayes_neuron.common.errors import InputError
@@ -14,7 +15,7 @@ from bayes_neuron.design.model_data import ModelData
 from bayes_neuron.model.fitted import Draws, FittedModel, get_sd_unit_scales
 from bayes_neuron.model.posterior import FIXED
 from bayes_neuron.model.training_data import TrainingData
-from bayes_neuron.model.weight_map import WeightMap, build_weight_map
+from bayes_neuron.model.weight_map import WeightMap
 
 MAX_ELEMENTS = 100_000_000
 MIN_DRAW_COUNT = 400
@@ -23,9 +24,11 @@ PRIOR_DRAW_COUNT = 500
 
 def _compute_log_prior(weight_map: WeightMap, weights: Array) -> Array:
     """Return the log density, up to a constant, of the weights whose prior is fixed."""
-    covariance = weight_map.matrix @ sparse.diags_array(1 / weight_map.precisions) @ weight_map.matrix.T
-    multipliers = splu(sparse.csc_array(covariance)).solve((weights - weight_map.shift).T)
-    scores = (weight_map.matrix.T @ multipliers).T / np.sqrt(weight_map.precisions)
+    root = weight_map.matrix @ sparse.diags_array(weight_map.precisions**-0.5)
+    # The least-norm scores, from the augmented system: the covariance of a year's powers is singular in rounding.
+    system = sparse.block_array([[sparse.eye_array(root.shape[1]), root.T], [root, None]], format="csc")
+    right_sides = np.vstack([np.zeros((root.shape[1], len(weights))), (weights - weight_map.shift).T])
+    scores = splu(system).solve(right_sides)[: root.shape[1]].T
     return -0.5 * (scores[:, weight_map.sd_indices == FIXED] ** 2).sum(axis=1)
 
 
@@ -76,7 +79,7 @@ def export_to_arviz(model: FittedModel, training: TrainingData) -> xr.DataTree:
     posterior = groups["posterior"]
     shape = (chain_count, posterior.sizes["draw"])
     rng = np.random.default_rng(model.metadata.arguments["seed"])
-    weight_map = build_weight_map(model.spec)
+    weight_map = build_training_weight_map(model.spec, training)
     log_likelihood = np.empty((len(draws.weights), len(data.labels)))
     for rows in iter_chunk_slices(len(data.labels), len(draws.weights)):
         log_likelihood[:, rows] = compute_log_likelihood(data.select_rows(rows), draws).T * data.frequencies[rows]

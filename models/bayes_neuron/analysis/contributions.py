@@ -7,8 +7,9 @@ import numpy as np
 from bayes_neuron.analysis.linear_predictor import COMPLETION_COUNT, compute_linear_predictor, restrict_model
 from bayes_neuron.common.arrays import Array, iter_chunk_slices
 from bayes_neuron.design.expressions import Inputs
-from bayes_neuron.design.factors import Factor
-from bayes_neuron.design.variables import CategoricalVariable, Variable
+from bayes_neuron.design.factors import Factor, NumericFactor
+from bayes_neuron.design.terms.correction import CorrectionTerm
+from bayes_neuron.design.variables import CategoricalVariable, Variable, is_constant
 from bayes_neuron.model.fitted import Draws, FittedModel
 from bayes_neuron.model.spec import ModelSpec
 
@@ -16,7 +17,9 @@ SYNTHETIC_ROW_COUNT = 1000
 
 
 def _get_column_means(factor: Factor) -> Array:
-    """Return the reported columns at which a factor's standardized columns are zero."""
+    """Return a factor's reported columns at its centre."""
+    if isinstance(factor, NumericFactor):
+        return np.array([factor.center])
     constant, matrix = factor.get_standardization()
     return -np.linalg.lstsq(matrix.T, constant)[0]
 
@@ -26,6 +29,9 @@ def _compute_term_contributions(spec: ModelSpec, mean: Draws, inputs: Inputs) ->
     contributions = {"baseline": np.full(len(inputs.values), weights[0])}
     for index, term in enumerate(spec.dense_terms):
         term_weights = weights[spec.get_term_columns(index)]
+        if isinstance(term, CorrectionTerm):  # a part of what the gap says
+            contributions[term.factors[0].column_names[0]] += term.build_columns(inputs) @ term_weights
+            continue
         # A main effect is measured from the input's centre, so that a typical value contributes about zero.
         center = _get_column_means(term.factors[0]) @ term_weights if len(term.factors) == 1 else 0.0
         contributions["baseline"] += center
@@ -59,6 +65,8 @@ def compute_marginal_quantiles(spec: ModelSpec, variable: Variable, probabilitie
     if isinstance(variable, CategoricalVariable):
         shares = variable.shares or np.full(len(variable.levels), 1 / len(variable.levels))
         return np.searchsorted(np.cumsum(shares)[:-1], probabilities).astype(float)
+    if is_constant(variable):
+        return np.full(len(probabilities), variable.minimum)
     if variable.is_binary:
         low_share = (variable.maximum - variable.mean) / (variable.maximum - variable.minimum)
         return np.where(probabilities < low_share, variable.minimum, variable.maximum)
@@ -69,29 +77,33 @@ def compute_marginal_quantiles(spec: ModelSpec, variable: Variable, probabilitie
     return np.clip(variable.mean + variable.sd * scores, variable.minimum, variable.maximum)
 
 
-def compute_importances(model: FittedModel) -> Array:
-    """Return, for each variable, the sd of the log odds as it varies over its training distribution.
+def compute_importance(spec: ModelSpec, draws: Draws, variable: Variable, rng: np.random.Generator) -> float:
+    """Return the sd of the log odds as a variable varies over its training distribution, as an rms over the draws.
 
     It is averaged over independent values of the variables with which it interacts, and needs no training rows.
     """
-    spec = model.spec
+    term_indices = spec.term_indices_by_variable[variable.name]
+    is_slope = len(term_indices) == 1 and spec.terms[term_indices[0]].name == variable.name
+    is_offset = any(variable.name in offset.variable_names for offset in spec.offsets)
+    if is_slope and not isinstance(variable, CategoricalVariable) and not is_offset:
+        weights = draws.weights[:, spec.column_starts[term_indices[0]]] * variable.sd
+        return float(weights @ weights / len(weights)) ** 0.5
+    probabilities = (np.arange(SYNTHETIC_ROW_COUNT) + 0.5) / SYNTHETIC_ROW_COUNT
+    part, draws, _ = restrict_model(spec, draws, [variable.name])
+    values = np.column_stack(
+        [rng.permutation(compute_marginal_quantiles(spec, v, probabilities)) for v in part.variables]
+    )
+    for name in part.numeric_grouping_names:  # its levels are integers
+        values[:, part.variable_indices[name]] = values[:, part.variable_indices[name]].round()
+    log_odds = compute_linear_predictor(part, draws, values)
+    index = part.variable_indices[variable.name]
+    values[:, index] = rng.permutation(values[:, index])
+    changes = compute_linear_predictor(part, draws, values) - log_odds
+    return float(np.sqrt(np.mean(np.nan_to_num(changes, posinf=0, neginf=0) ** 2) / 2))
+
+
+def compute_importances(model: FittedModel) -> Array:
+    """Return each variable's importance at the posterior mean."""
     mean = model.draws.compute_mean()
     rng = np.random.default_rng(0)
-    probabilities = (np.arange(SYNTHETIC_ROW_COUNT) + 0.5) / SYNTHETIC_ROW_COUNT
-    offset_names = {name for offset in spec.offsets for name in offset.variable_names}
-    importances = []
-    for variable in spec.variables:
-        term_indices = spec.term_indices_by_variable[variable.name]
-        is_slope = len(term_indices) == 1 and spec.terms[term_indices[0]].name == variable.name
-        if is_slope and not isinstance(variable, CategoricalVariable) and variable.name not in offset_names:
-            importances.append(abs(mean.weights[0, spec.column_starts[term_indices[0]]]) * variable.sd)
-            continue
-        part, draws, _ = restrict_model(spec, mean, [variable.name])
-        columns = [rng.permutation(compute_marginal_quantiles(spec, item, probabilities)) for item in part.variables]
-        values = np.column_stack(columns)
-        log_odds = compute_linear_predictor(part, draws, values)
-        index = part.variable_indices[variable.name]
-        values[:, index] = rng.permutation(values[:, index])
-        changes = compute_linear_predictor(part, draws, values) - log_odds
-        importances.append(np.sqrt(np.mean(np.nan_to_num(changes, posinf=0, neginf=0) ** 2) / 2))
-    return np.array(importances)
+    return np.array([compute_importance(model.spec, mean, variable, rng) for variable in model.spec.variables])

@@ -1,18 +1,22 @@
 """Checks of the training rows: separation, redundant columns, and imputation."""
 
+import math
+
 import numpy as np
 
 from bayes_neuron.common.arrays import Array
 from bayes_neuron.common.formatting import format_count, format_list
 from bayes_neuron.common.messages import Message, create_warning
-from bayes_neuron.design.expressions import quote_name
+from bayes_neuron.design.expressions import CONSTANT, Expression
 from bayes_neuron.design.model_data import ModelData
 from bayes_neuron.design.observations import Observations
-from bayes_neuron.design.variables import CategoricalVariable, NumericVariable, Variable
+from bayes_neuron.design.term_specs import Operand, TermKind, TermSpec, format_formula
+from bayes_neuron.design.variables import CategoricalVariable, NumericVariable, Variable, is_grouping_only
 from bayes_neuron.logistic.energy import EnergyFunction
 from bayes_neuron.logistic.laplace import find_mode
 from bayes_neuron.model.posterior import FIXED, Posterior
 from bayes_neuron.model.spec import ModelSpec
+from bayes_neuron.model.weight_map import WeightMap
 
 MAX_NAMED_COUNT = 5
 MAX_SAMPLE_ROW_COUNT = 2000
@@ -25,7 +29,9 @@ MIN_FUNCTION_VALUES = 6
 _PRIOR_DECIDES = "so the prior, not the data, sets the size of"
 
 
-def check_separation(spec: ModelSpec, observations: Observations, posterior: Posterior) -> list[Message]:
+def check_separation(
+    spec: ModelSpec, observations: Observations, posterior: Posterior, weight_map: WeightMap
+) -> list[Message]:
     is_event = observations.labels == 1
     term_names = {term.name for term in spec.linear_terms}
     messages = [
@@ -39,7 +45,8 @@ def check_separation(spec: ModelSpec, observations: Observations, posterior: Pos
         return [*messages[:MAX_NAMED_COUNT], Message("partial_separation", text)]
     if any(message.code != "partial_separation" for message in messages):
         return messages
-    return messages + _check_joint_separation(spec, posterior)
+    linear_count = (weight_map.term_indices < len(spec.linear_terms)).sum()
+    return messages + _check_joint_separation(spec, posterior, np.arange(len(posterior.precisions)) < linear_count)
 
 
 def _check_single_separation(variable: Variable, values: Array, is_event: Array) -> Message | None:
@@ -87,8 +94,8 @@ def _check_single_separation(variable: Variable, values: Array, is_event: Array)
     )
 
 
-def _check_joint_separation(spec: ModelSpec, posterior: Posterior) -> list[Message]:
-    is_fixed = posterior.column_sd_indices == FIXED
+def _check_joint_separation(spec: ModelSpec, posterior: Posterior, is_linear: Array) -> list[Message]:
+    is_fixed = (posterior.column_sd_indices == FIXED) & is_linear
     row_count = len(posterior.data.labels)
     column_count = int(is_fixed.sum())
     if column_count < 2:
@@ -119,9 +126,9 @@ def _sample_complete_rows(values: Array) -> Array:
     return values[~np.isnan(values).any(axis=1)]
 
 
-def check_redundant_columns(spec: ModelSpec, observations: Observations) -> list[Message]:
+def check_redundant_columns(spec: ModelSpec, observations: Observations, specs: list[TermSpec]) -> list[Message]:
     values = _sample_complete_rows(observations.values)
-    return _check_linear_combinations(spec, values) + _check_functions(spec, values[:MAX_SAMPLE_ROW_COUNT])
+    return _check_linear_combinations(spec, values) + _check_functions(spec, values[:MAX_SAMPLE_ROW_COUNT], specs)
 
 
 def _standardize_columns(columns: Array) -> Array:
@@ -135,7 +142,13 @@ def _check_linear_combinations(spec: ModelSpec, values: Array) -> list[Message]:
     owners = np.repeat([term.name for term in terms], [len(term.column_names) for term in terms])
     if len(owners) < 2 or len(values) < 10:
         return []
-    columns = _standardize_columns(np.hstack([term.build_columns(spec.create_inputs(values)) for term in terms]))
+    inputs = spec.create_inputs(values)
+    # The powers of a year are collinear to many digits, unless they are made orthogonal.
+    blocks = [
+        (term.build_standardized_columns if len(term.column_names) == 1 else term.build_columns)(inputs)
+        for term in terms
+    ]
+    columns = _standardize_columns(np.hstack(blocks))
     dependencies: dict[str, dict[str, None]] = {}
     if len(owners) > min(MAX_COLLINEARITY_COLUMNS, len(values) - 5):
         # With so many columns only copies can be told from coincidence.
@@ -166,60 +179,73 @@ def _check_linear_combinations(spec: ModelSpec, values: Array) -> list[Message]:
     return [Message("collinearity", text)]
 
 
-def _check_functions(spec: ModelSpec, values: Array) -> list[Message]:
+def _list_functions(name: str, mean: float) -> list[TermSpec]:
+    variable = Expression.from_name(name)
+    centered = Expression("-", (variable, Expression(CONSTANT, (float(f"{mean:.4g}"),))))
+    powers = [(variable, 2.0), (variable, 3.0), (variable, 4.0), (centered, 2.0)]
+    expressions = [Expression("**", (base, Expression(CONSTANT, (power,)))) for base, power in powers]
+    expressions += [Expression(function, (variable,)) for function in ("log", "log1p", "sqrt")]
+    return [TermSpec(TermKind.LINEAR, (Operand(expression),)) for expression in expressions]
+
+
+def _check_functions(spec: ModelSpec, values: Array, specs: list[TermSpec]) -> list[Message]:
     """Find inputs that are a power, a logarithm or a product of other inputs."""
-    numbers = {
-        quote_name(variable.name): values[:, index]
-        for index, variable in enumerate(spec.variables[:MAX_FUNCTION_VARIABLES])
-        if isinstance(variable, NumericVariable) and not variable.is_date
-    }
-    if len(numbers) < 2 or len(values) < 20:
+    names = [
+        variable.name
+        for variable in spec.variables[:MAX_FUNCTION_VARIABLES]
+        if isinstance(variable, NumericVariable) and TermSpec.create_main_effect(variable.name) in specs
+    ]
+    if len(names) < 2 or len(values) < 20:
         return []
-    targets = _standardize_columns(np.column_stack(list(numbers.values())))
+    inputs = spec.create_inputs(values)
+    targets = _standardize_columns(np.column_stack(list(map(inputs.get_values, names))))
     is_linear = np.abs(targets.T @ targets) > 1 - FUNCTION_TOLERANCE**2
-    names = list(numbers)
-    candidates: list[tuple[str, list[int], Array]] = []
+    candidates: list[tuple[TermSpec, list[int]]] = []
+    for index, name in enumerate(names):
+        if len(np.unique(inputs.get_values(name))) >= MIN_FUNCTION_VALUES:
+            candidates += [(item, [index]) for item in _list_functions(name, inputs.get_values(name).mean())]
+        for other in range(index):
+            operands = Operand.from_name(names[other]), Operand.from_name(name)
+            candidates.append((TermSpec(TermKind.LINEAR, operands), [other, index]))
     with np.errstate(all="ignore"):
-        for index, (name, x) in enumerate(numbers.items()):
-            if len(np.unique(x)) >= MIN_FUNCTION_VALUES:
-                forms = {f"I({name}**{power})": x**power for power in (2, 3, 4)}
-                forms |= {f"I(({name} - {x.mean():.4g})**2)": (x - x.mean()) ** 2}
-                forms |= {f"log({name})": np.log(x), f"log1p({name})": np.log1p(x), f"sqrt({name})": np.sqrt(x)}
-                candidates += [(text, [index], column) for text, column in forms.items()]
-            candidates += [
-                (f"{names[other]}:{name}", [other, index], numbers[names[other]] * x) for other in range(index)
-            ]
-    candidates = [candidate for candidate in candidates if np.isfinite(candidate[2]).all()]
-    if not candidates:
-        return []
-    columns = _standardize_columns(np.column_stack([column for _, _, column in candidates]))
-    replacements: dict[str, str] = {}
-    matches = np.argwhere(np.abs(targets.T @ columns) > 1 - FUNCTION_TOLERANCE**2 / 2)
+        blocks = [math.prod(operand.expression.evaluate(inputs) for operand in item.operands) for item, _ in candidates]
+        columns = _standardize_columns(np.column_stack(blocks))
+        matches = np.argwhere(np.abs(targets.T @ columns) > 1 - FUNCTION_TOLERANCE**2 / 2)
+    replacements: dict[str, TermSpec] = {}
     # Of two columns that are functions of each other, the later is taken as the derived one.
     for target, candidate in matches[::-1]:
-        text, sources, _ = candidates[candidate]
+        replacement, sources = candidates[candidate]
         if not is_linear[target, sources].any() and not any(names[source] in replacements for source in sources):
-            replacements[names[target]] = text
+            replacements[names[target]] = replacement
     if not replacements:
         return []
-    target_name, right_side = spec.formula.split(" ~ ", 1)
-    formula = " + ".join(replacements.get(term, term) for term in right_side.split(" + "))
+    by_spec = {TermSpec.create_main_effect(name): replacement for name, replacement in replacements.items()}
+    formula = format_formula(spec.outcome.target, list(dict.fromkeys(by_spec.get(item, item) for item in specs)))
     text = (
-        f"{format_list(f'{name} is {form}' for name, form in replacements.items())}. Curves and effects change one "
-        "column "
-        f'at a time, so they are misleading here. Use `formula="{target_name} ~ {formula}"`.'
+        f"{format_list(f'{name} is {item.format_formula()}' for name, item in replacements.items())}. Curves and "
+        f'effects change one column at a time, so they are misleading here. Use `formula="{formula}"`.'
     )
     return [create_warning("derived_columns", text)]
 
 
 def describe_imputation(spec: ModelSpec, observations: Observations, missing_counts: dict[str, int]) -> list[Message]:
     names = [term.variable_names[0] for term in spec.linear_terms if term.is_missing_indicator]
-    if not names:
-        return []
-    row_count = len(np.unique(observations.positions[np.isnan(observations.values).any(axis=1)]))
-    counts = format_list(f"{name} {missing_counts[name]:,}" for name in sorted(names, key=lambda n: -missing_counts[n]))
-    text = (
-        f"Missing inputs in {format_count(row_count, 'row')} were imputed from the other inputs: {counts}. "
-        '`missing="drop"` leaves such rows out.'
-    )
-    return [Message("imputation", text)]
+    names.sort(key=lambda name: -missing_counts[name])
+    grouping_names = [name for name in names if is_grouping_only(spec.get_variable(name))]
+    messages = []
+    if input_names := [name for name in names if name not in grouping_names]:
+        is_incomplete = np.isnan(observations.values[:, [spec.variable_indices[name] for name in input_names]])
+        row_count = len(np.unique(observations.positions[is_incomplete.any(axis=1)]))
+        counts = format_list(f"{name} {missing_counts[name]:,}" for name in input_names)
+        text = (
+            f"Missing inputs in {format_count(row_count, 'row')} were imputed from the other inputs: {counts}. "
+            '`missing="drop"` leaves such rows out.'
+        )
+        messages.append(Message("imputation", text))
+    for name in grouping_names:
+        text = (
+            f"{name} is missing in {format_count(missing_counts[name], 'row')}, whose group is unknown: each averages "
+            'over the groups. `missing="drop"` leaves such rows out.'
+        )
+        messages.append(Message("missing_group_labels", text))
+    return messages

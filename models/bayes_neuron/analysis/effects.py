@@ -6,18 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_neuron.analysis.linear_predictor import Counterfactual, compute_linear_predictor
-from bayes_neuron.analysis.subsampling import sample_by_label
-from bayes_neuron.common.arrays import Array, find_unique_rows, iter_chunk_slices
-from bayes_neuron.common.errors import InputError, validate_choice
+from bayes_neuron.analysis.averaging import Population
+from bayes_neuron.common.arrays import Array
+from bayes_neuron.common.errors import InputError, validate_boolean, validate_choice
 from bayes_neuron.common.formatting import format_list, format_value
 from bayes_neuron.common.messages import logger
-from bayes_neuron.common.probability import compute_median_and_interval, compute_sigmoid
-from bayes_neuron.design.factor_fitting import compute_quantiles
+from bayes_neuron.common.probability import compute_median_and_interval
+from bayes_neuron.design.factors import NumericFactor
 from bayes_neuron.design.new_rows import parse_new_rows
 from bayes_neuron.design.outcome import parse_counts
 from bayes_neuron.design.variables import CategoricalVariable, Variable, is_discrete
-from bayes_neuron.model.fitted import Draws, FittedModel
+from bayes_neuron.model.fitted import FittedModel
 from bayes_neuron.model.spec import ModelSpec
 from bayes_neuron.tables.table import Table
 from bayes_neuron.tables.text import get_name_key
@@ -28,6 +27,10 @@ MAX_CONTRAST_COUNT = 200
 MAX_SUBGROUP_COUNT = 100
 # A numeric `by` with more distinct values than this is cut at its quartiles.
 MAX_SUBGROUP_VALUES = 12
+MAX_UNROUNDED_VALUES = 50
+# A curve is followed over these quantiles, and turns if an extreme lies beyond both ends with this probability.
+CURVE_PROBABILITIES = np.linspace(0.02, 0.98, 25)
+MIN_TURN_PROBABILITY = 0.975
 
 
 def find_variable(spec: ModelSpec, name: object) -> Variable | None:
@@ -35,17 +38,45 @@ def find_variable(spec: ModelSpec, name: object) -> Variable | None:
     return next((variable for variable in matches if variable.name == name), matches[0] if matches else None)
 
 
+def select_quantile_values(values: Array, weights: Array, probabilities: Array) -> Array:
+    """Return the distinct quantiles of a number: observed values if it has few, and otherwise rounded."""
+    is_present = ~np.isnan(values)
+    values = values[is_present]
+    quantiles = np.quantile(values, probabilities, weights=weights[is_present], method="inverted_cdf")
+    if not np.ptp(quantiles) or len(pd.unique(values)) <= MAX_UNROUNDED_VALUES:
+        return np.unique(quantiles)
+    rounded = quantiles.round(1 - int(np.floor(np.log10(np.ptp(quantiles)))))
+    return np.unique(np.where((values.min() <= rounded) & (rounded <= values.max()), rounded, quantiles))
+
+
 def select_default_values(variable: Variable, values: Array, weights: Array) -> Array:
     """Return every level of a category, or the quartiles of a number (a wider pair if they coincide)."""
     if isinstance(variable, CategoricalVariable):
         return np.arange(len(variable.levels), dtype=float)
-    is_present = ~np.isnan(values)
-    for tail in (0.25, 0.1, 0.02) if is_present.any() and not variable.is_binary else ():
-        quantiles = compute_quantiles(values[is_present], weights[is_present], np.array([tail, 1 - tail]))
-        if quantiles[0] < quantiles[1]:
-            rounded = quantiles.round(1 - int(np.floor(np.log10(np.ptp(quantiles)))))
-            return rounded if variable.minimum <= rounded[0] and rounded[1] <= variable.maximum else quantiles
+    for tail in (0.25, 0.1, 0.02) if not np.isnan(values).all() and not variable.is_binary else ():
+        quantiles = select_quantile_values(values, weights, np.array([tail, 1 - tail]))
+        if len(quantiles) == 2:
+            return quantiles
     return np.array([variable.minimum, variable.maximum])
+
+
+def find_turning_points(
+    spec: ModelSpec, population: Population, variable: Variable, values: Array, weights: Array
+) -> Array | None:
+    """Return a number's values of lowest and of highest mean probability, if its curve clearly turns between them."""
+    terms = [spec.terms[index] for index in spec.term_indices_by_variable[variable.name]]
+    factors = [factor for term in terms for factor in term.factors if variable.name in factor.expression.variable_names]
+    is_straight = all(isinstance(factor, NumericFactor) and factor.expression.is_variable for factor in factors)
+    if is_discrete(variable) or (is_straight and variable.name not in spec.numeric_grouping_names):
+        return None
+    grid = select_quantile_values(values, weights, CURVE_PROBABILITIES)
+    probabilities = population.compute_average_probabilities(variable.name, grid)
+    lowest = probabilities.mean(axis=1).argmin()
+    highest = probabilities.mean(axis=1).argmax()
+    ends = probabilities[[0, -1]]
+    trough_share = (probabilities[lowest] < ends).mean(axis=1).min()
+    peak_share = (probabilities[highest] > ends).mean(axis=1).min()
+    return grid[[lowest, highest]] if max(trough_share, peak_share) > MIN_TURN_PROBABILITY else None
 
 
 def _parse_values(variable: Variable, values: Any) -> Array:
@@ -66,39 +97,19 @@ def _parse_values(variable: Variable, values: Any) -> Array:
     return parsed.values
 
 
-def subsample_rows(model: FittedModel, values: Array, weights: Array, max_count: int) -> tuple[Array, Array]:
-    """Merge equal rows. Beyond `max_count`, sample along the log odds and keep the rows of highest risk."""
-    if len(values) <= 100 * max_count or len(find_unique_rows(values[:2000])[0]) < 1000:
-        first_indices, inverse = find_unique_rows(values)
-        values = values[first_indices]
-        weights = np.bincount(inverse, weights)
-    if len(values) <= max_count:
-        return values, weights
-    scores = compute_ranking_scores(model, values)
-    # The few rows of high risk carry the effect on a rare outcome, so they are a stratum of their own.
-    variances = compute_sigmoid(scores) * compute_sigmoid(-scores)
-    is_influential = variances > 4 * np.average(variances, weights=weights)
-    indices, weights = sample_by_label(is_influential, weights, scores, max_count)
-    return values[indices], weights
+def select_new_terms(spec: ModelSpec, name: str, by_name: str | None, new_groups: bool | None) -> list[int]:
+    """Return the group terms whose population an effect averages over, in place of their observed levels.
 
-
-def compute_ranking_scores(model: FittedModel, values: Array) -> Array:
-    """Return approximate log odds for ordering rows: at the posterior mean, with typical values where missing."""
-    filled = np.where(np.isnan(values), model.spec.typical_values, values) if np.isnan(values).any() else values
-    return np.nan_to_num(compute_linear_predictor(model.spec, model.draws.compute_mean(), filled)[:, 0])
-
-
-def compute_average_probabilities(
-    spec: ModelSpec, draws: Draws, rows: Array, weights: Array, name: str, values: Array, log_odds: Array | None = None
-) -> Array:
-    """Return the weighted mean probability (values, draws) with the variable set to each value in every row."""
-    totals = np.zeros((len(values), len(draws.weights)))
-    for chunk in iter_chunk_slices(len(rows), len(draws.weights), 2_000_000):
-        counterfactual = Counterfactual(spec, draws, rows[chunk], [name], None if log_odds is None else log_odds[chunk])
-        for total, value in zip(totals, values, strict=True):
-            changed = counterfactual.compute_log_odds({name: value})
-            total += weights[chunk] @ compute_sigmoid(changed, out=changed)
-    return totals / weights.sum()
+    By default these are the terms of each grouping by which the input's slope varies.
+    """
+    terms = spec.group_terms
+    if new_groups is None:
+        slopes = (term for term in terms if term.factors and name in term.factors[0].expression.variable_names)
+        indices = spec.find_group_terms({grouping for term in slopes for grouping in term.grouping_names})
+    else:
+        indices = list(range(len(terms) if new_groups else 0))
+    # A contrast of levels, or an effect for each level, is about the observed ones.
+    return [index for index in indices if {name, by_name}.isdisjoint(terms[index].grouping_names)]
 
 
 def compute_best_shares(probabilities: Array) -> Array:
@@ -173,15 +184,18 @@ def estimate_effect(
     by: object,
     scale: str,
     level: float,
+    new_groups: bool | None,
 ) -> pd.DataFrame:
     """`rows` have a weight of zero where they are unusable. `table` is their source, unless they are training rows."""
     validate_choice("scale", scale, SCALES)
     spec = model.spec
+    if new_groups is not None:
+        validate_boolean("new_groups", new_groups)
+    if new_groups and not spec.group_terms:
+        raise InputError("`new_groups=True` needs a group term, and the model has none. Remove it.")
     variable = find_variable(spec, name)
     if variable is None:
-        raise InputError(
-            f"{name!r} is not an input of the model. Its inputs are {format_list(spec.variable_indices, 20)}."
-        )
+        raise InputError(f"{name!r} is not an input of the model. Its inputs are {format_list(spec.column_names, 20)}.")
     if values is None:
         is_used = weights > 0
         contrast_values = select_default_values(
@@ -194,11 +208,12 @@ def estimate_effect(
             f"{variable.name} has more than {MAX_CONTRAST_COUNT} values to compare. Choose some with `values=`."
         )
 
+    by_variable = None if by is None else find_variable(spec, by)
+    new_term_indices = select_new_terms(spec, variable.name, by_variable.name if by_variable else None, new_groups)
+
     def summarize_subgroup(mask: Array) -> pd.DataFrame:
-        sample, sample_weights = subsample_rows(model, rows[mask], weights[mask], MAX_ROW_COUNT)
-        probabilities = compute_average_probabilities(
-            spec, model.draws, sample, sample_weights, variable.name, contrast_values
-        )
+        population = Population(spec, model.draws, rows[mask], weights[mask], MAX_ROW_COUNT, new_term_indices)
+        probabilities = population.compute_average_probabilities(variable.name, contrast_values)
         if np.isnan(probabilities).any():
             raise InputError(f"A term of the model is undefined at these values of {variable.name}. Change `values=`.")
         return summarize_contrasts(variable, contrast_values, probabilities, scale, level)

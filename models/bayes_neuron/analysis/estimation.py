@@ -5,11 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayes_neuron.analysis.subsampling import sample_by_label
-from bayes_neuron.common.arrays import Array
+from bayes_neuron.common.arrays import Array, iter_chunk_slices
 from bayes_neuron.common.limits import validate_design_size
-from bayes_neuron.design.design import Moderation
-from bayes_neuron.design.observations import Observations
 from bayes_neuron.inference.compiled_backend import CompiledSampler, create_chains
 from bayes_neuron.inference.convergence import compute_diagnostics
 from bayes_neuron.inference.options import SamplerOptions
@@ -23,11 +20,6 @@ from bayes_neuron.model.spec import ModelSpec
 from bayes_neuron.model.training_data import TrainingData
 from bayes_neuron.model.weight_map import WeightMap, build_weight_map
 
-MAX_PILOT_ROW_COUNT = 20_000
-PILOT_PASS_COUNT = 2
-# Completions of incomplete rows have about this many cells in all, within the range of counts.
-MAX_COMPLETION_CELLS = 30_000_000
-COMPLETION_COUNTS = (64, 32, 16, 8)
 # A refit only places an interval or a held-out probability, so it needs fewer draws than the fit.
 REFIT_DRAW_COUNT = 250
 MAX_REFIT_DRAW_COUNT = 1000
@@ -37,9 +29,15 @@ MAX_REFIT_RHAT = 1.05
 REFIT_BUDGET = 100_000_000_000
 
 
+def build_training_weight_map(spec: ModelSpec, training: TrainingData) -> WeightMap:
+    """Return the map with the sampled weights that depend on the training rows."""
+    weight_map = replace(build_weight_map(spec), level_means=training.level_means)
+    return weight_map if training.prior_directions is None else weight_map.widen_prior(training.prior_directions)
+
+
 def build_posterior(spec: ModelSpec, training: TrainingData) -> tuple[Posterior, WeightMap]:
     validate_design_size(len(training.observations.labels), spec.column_starts[-1])
-    weight_map = build_weight_map(spec)
+    weight_map = build_training_weight_map(spec, training)
     return weight_map.create_posterior(training.build_model_data(spec)), weight_map
 
 
@@ -51,25 +49,27 @@ def find_posterior_center(posterior: Posterior) -> Array:
     return row_space.expand_mode(weights[: len(row_space.posterior.precisions)])
 
 
-def estimate_moderation(spec: ModelSpec, observations: Observations) -> Moderation:
-    """Return how incomplete rows enter the likelihood, from pilot fits of the mode."""
-    incomplete_count = np.isnan(observations.values).any(axis=1).sum()
-    cell_count = incomplete_count * spec.column_starts[-1]
-    count = next(
-        (count for count in COMPLETION_COUNTS if count * cell_count <= MAX_COMPLETION_CELLS), COMPLETION_COUNTS[-1]
-    )
-    moderation = Moderation(count)
-    if not incomplete_count:
-        return moderation
-    if len(observations.labels) > MAX_PILOT_ROW_COUNT:
-        order = np.random.default_rng(0).random(len(observations.labels))
-        rows, counts = sample_by_label(observations.labels, observations.frequencies, order, MAX_PILOT_ROW_COUNT)
-        observations = observations.select_rows(rows)._replace(counts=counts)
-    weight_map = build_weight_map(spec)
-    for _ in range(PILOT_PASS_COUNT):
-        posterior = weight_map.create_posterior(spec.build_model_data(observations, moderation))
-        moderation = Moderation(count, weight_map.convert_weights(find_posterior_center(posterior)))
-    return moderation
+def convert_result(result: SamplingResult, posterior: Posterior, weight_map: WeightMap) -> SamplingResult:
+    """Return reported weights in place of sampled ones, with the level means folded into the levels and their sds."""
+    sds = result.sds.copy()
+    start = len(weight_map.precisions)
+    for level_means in weight_map.level_means:
+        weights = result.weights[..., start : start + level_means.means.shape[1]]
+        start += weights.shape[-1]
+        group = posterior.data.groups[level_means.group_index]
+        group_sds = sds[..., level_means.group_index - len(result.levels)]
+        inflation = np.sqrt(1 + level_means.compute_variances(weights) / group_sds**2)
+        group_sds *= inflation
+        # A level without rows, as in a fold, is a new one: its means are unknown, and it has the total sd.
+        has_rows = np.bincount(group.levels, group.multipliers, group.level_count) > 0
+        means = level_means.means * has_rows[:, None]
+        for levels, chain_weights, factors in zip(
+            result.levels[level_means.group_index], weights, inflation, strict=True
+        ):
+            levels[:, ~has_rows] *= factors[:, None]
+            for draws in iter_chunk_slices(len(levels), group.level_count):
+                levels[draws] += chain_weights[draws] @ means.T
+    return replace(result, weights=weight_map.convert_weights(result.weights, in_place=True), sds=sds)
 
 
 def convert_to_draws(result: SamplingResult) -> Draws:
@@ -117,9 +117,9 @@ def refit(
     come from the Gaussian approximation at which the chains would start.
     """
 
-    def convert_result(result: SamplingResult) -> SamplingResult:
+    def monitor_result(result: SamplingResult) -> SamplingResult:
         if weight_map is not None:
-            result = replace(result, weights=weight_map.convert_weights(result.weights, in_place=True))
+            result = convert_result(result, posterior, weight_map)
         quantities = monitor(convert_to_draws(result))
         return SamplingResult(quantities.reshape(options.chains, -1, quantities.shape[1]), (), result.sds, {})
 
@@ -133,8 +133,8 @@ def refit(
 
     draw_count = -(-4 * REFIT_DRAW_COUNT // options.chains)
     if is_approximate:
-        result = convert_result(CompiledSampler(posterior, options, is_approximate=True).sample(draw_count))
+        result = monitor_result(CompiledSampler(posterior, options, is_approximate=True).sample(draw_count))
     else:
         max_draw_count = draw_count * MAX_REFIT_DRAW_COUNT // REFIT_DRAW_COUNT
-        result = run_sampler(posterior, options, convert_result, is_converged, draw_count, max_draw_count)
+        result = run_sampler(posterior, options, monitor_result, is_converged, draw_count, max_draw_count)
     return result.weights.reshape(-1, result.weights.shape[2]), bool(outcomes[-1])

@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayes_neuron.analysis.effects import compute_ranking_scores
+from bayes_neuron.analysis.averaging import compute_ranking_scores
 from bayes_neuron.analysis.estimation import (
     build_posterior,
     count_affordable_refits,
-    estimate_moderation,
     get_refit_options,
     refit,
 )
 from bayes_neuron.analysis.linear_predictor import compute_linear_predictor, compute_training_log_odds
+from bayes_neuron.analysis.pilot import estimate_moderation
+from bayes_neuron.analysis.specification import replace_terms
 from bayes_neuron.analysis.subsampling import sample_by_label
 from bayes_neuron.analysis.term_selection import select_terms
 from bayes_neuron.common.arrays import Array, iter_chunk_slices
@@ -58,7 +59,7 @@ def _select_scored_rows(
 ) -> tuple[Array, Observations, list[Message]]:
     if len(observations.labels) <= max_count:
         return np.arange(len(observations.labels)), observations, []
-    scores = compute_ranking_scores(model, observations.values)
+    scores = compute_ranking_scores(model.spec, model.draws, observations.values)
     rows, counts = sample_by_label(observations.labels, observations.frequencies, scores, max_count)
     text = (
         f"The scores come from {len(rows):,} of the {len(scores):,} rows, sampled evenly along each outcome's risk "
@@ -171,6 +172,11 @@ def predict_leave_one_out(
     return HeldOutPredictions(observations, probabilities, method, messages, rows)
 
 
+def assign_clusters(labels: Array) -> Array:
+    """Return each row's cluster, numbered from 0. A row without a label is a cluster of its own."""
+    return np.unique(labels, return_inverse=True, equal_nan=False)[1]
+
+
 def _split_counts(observations: Observations, folds: Array, fold_count: int) -> Array:
     """Return each observation's cases in each fold (observations, folds), starting at its own fold."""
     counts = observations.frequencies[:, None]
@@ -196,7 +202,7 @@ def predict_by_folds(
         )
     else:
         group_index = model.spec.variable_indices[group_name]
-        levels = np.unique(observations.values[:, group_index], return_inverse=True)[1]
+        levels = assign_clusters(observations.values[:, group_index])
         rates = np.bincount(levels, observations.frequencies * observations.labels) / np.bincount(
             levels, observations.frequencies
         )
@@ -215,7 +221,8 @@ def predict_by_folds(
         if training.base_spec is not None:
             spec = training.base_spec
             if selects_terms:
-                spec = select_terms(spec, fold_training.training_set)[0]
+                fold_set = fold_training.training_set
+                spec = replace_terms(spec, training.training_set, select_terms(spec, fold_set)[0])
             fold_training = replace(fold_training, moderation=estimate_moderation(spec, fold_training.observations))
         rows = np.flatnonzero(counts)
         selected, scored, _ = _select_scored_rows(

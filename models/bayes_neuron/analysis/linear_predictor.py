@@ -10,6 +10,7 @@ import numpy as np
 from bayes_neuron.common.arrays import Array, iter_chunk_slices
 from bayes_neuron.design.expressions import Inputs
 from bayes_neuron.design.model_data import ModelData
+from bayes_neuron.design.variables import CategoricalVariable
 from bayes_neuron.model.fitted import Draws
 from bayes_neuron.model.spec import ModelSpec
 
@@ -48,7 +49,8 @@ def _add_group_effects(spec: ModelSpec, draws: Draws, inputs: Inputs, log_odds: 
         log_odds += effects[inverse] * term.build_columns(inputs) if term.factors else effects[inverse]
 
 
-def _compute_complete(spec: ModelSpec, draws: Draws, inputs: Inputs, columns: Array) -> Array:
+def compute_complete_log_odds(spec: ModelSpec, draws: Draws, inputs: Inputs, columns: Array) -> Array:
+    """Return the log odds (rows, draws) of rows without gaps, whose reported columns are `columns`."""
     log_odds = multiply_in_blocks(columns, draws.weights)
     _add_group_effects(spec, draws, inputs, log_odds)
     if spec.offsets:
@@ -59,9 +61,9 @@ def _compute_complete(spec: ModelSpec, draws: Draws, inputs: Inputs, columns: Ar
 def _compute_imputed(spec: ModelSpec, draws: Draws, values: Array) -> Array:
     draw_count = len(draws.weights)
     inputs = spec.complete_inputs(values, COMPLETION_COUNT)
-    columns = spec.build_columns(inputs)
+    columns = spec.build_completed_columns(inputs, COMPLETION_COUNT)
     if draw_count < COMPLETION_COUNT:
-        log_odds = _compute_complete(spec, draws, inputs, columns)
+        log_odds = compute_complete_log_odds(spec, draws, inputs, columns)
         return log_odds.reshape(len(values), COMPLETION_COUNT, draw_count).mean(axis=1)
     completions = np.arange(draw_count) % COMPLETION_COUNT
     log_odds = np.empty((len(values), draw_count))
@@ -73,7 +75,7 @@ def _compute_imputed(spec: ModelSpec, draws: Draws, values: Array) -> Array:
     # A varying slope takes the mean of its input's completions.
     mean_values = inputs.values.reshape(len(values), COMPLETION_COUNT, -1).mean(axis=1)
     for index, variable in enumerate(spec.variables if spec.group_terms else ()):
-        if hasattr(variable, "levels"):
+        if isinstance(variable, CategoricalVariable):
             mean_values[:, index] = np.where(np.isnan(values[:, index]), variable.typical_value, values[:, index])
     _add_group_effects(spec, draws, spec.create_inputs(mean_values), log_odds)
     return log_odds
@@ -93,7 +95,8 @@ def iter_linear_predictor(spec: ModelSpec, draws: Draws, values: Array) -> Itera
         block_values = values[block] if len(complete_rows) == len(values) else values[rows]
         columns = spec.build_columns(spec.create_inputs(block_values))
         for chunk in iter_chunk_slices(len(rows), 1, chunk_height):
-            yield rows[chunk], _compute_complete(spec, draws, spec.create_inputs(block_values[chunk]), columns[chunk])
+            inputs = spec.create_inputs(block_values[chunk])
+            yield rows[chunk], compute_complete_log_odds(spec, draws, inputs, columns[chunk])
     incomplete_rows = np.flatnonzero(is_incomplete)
     elements_per_row = max(draw_count, COMPLETION_COUNT * column_count)
     for chunk in iter_chunk_slices(len(incomplete_rows), elements_per_row, 4_000_000):
@@ -142,22 +145,16 @@ def restrict_model(spec: ModelSpec, draws: Draws, names: Collection[str]) -> tup
 
 
 class Counterfactual:
-    """Log odds of fixed rows with some variables changed. Terms that involve none of them are computed once."""
+    """Log odds of complete rows with some variables changed. Terms that involve none of them are computed once.
 
-    def __init__(
-        self, spec: ModelSpec, draws: Draws, values: Array, names: Collection[str], log_odds: Array | None = None
-    ) -> None:
-        self._remainder: Array | float = 0.0
-        # Imputation couples all variables, and a new level's draws depend on its term's index.
-        if not np.isnan(values).any() and not spec.group_terms:
-            if log_odds is None:
-                log_odds = compute_linear_predictor(spec, draws, values)
-            spec, draws, variable_indices = restrict_model(spec, draws, names)
-            values = values[:, variable_indices]
-            self._remainder = log_odds - compute_linear_predictor(spec, draws, values)
-        self._spec = spec
-        self._draws = draws
-        self._values = values
+    `draws` must give a new level no effect, since `restrict_model` renumbers the terms on which such draws depend.
+    """
+
+    def __init__(self, spec: ModelSpec, draws: Draws, inputs: Inputs, log_odds: Array, names: Collection[str]) -> None:
+        self._spec, self._draws, indices = restrict_model(spec, draws, names)
+        self._values = inputs.values[:, indices]
+        # A missing-value indicator keeps its value, so it stays in the remainder.
+        self._remainder = log_odds - compute_linear_predictor(self._spec, self._draws, self._values)
 
     def compute_log_odds(self, changes: dict[str, Array | float]) -> Array:
         """Return log odds (rows, draws). With a single fixed row, each change may be an array of values."""
@@ -166,3 +163,12 @@ class Counterfactual:
         for name, new_values in changes.items():
             values[:, self._spec.variable_indices[name]] = new_values
         return self._remainder + compute_linear_predictor(self._spec, self._draws, values)
+
+
+def remove_level_effects(draws: Draws, term_indices: Collection[int] = ()) -> Draws:
+    """Return draws in which a new level has no effect, nor has any level of the group terms at `term_indices`."""
+    levels = tuple(
+        np.broadcast_to(0.0, values.shape) if index in term_indices else values
+        for index, values in enumerate(draws.levels)
+    )
+    return draws._replace(group_sds=0 * draws.group_sds, levels=levels)

@@ -44,7 +44,7 @@ def get_read_options(model: FittedModel, arguments: dict[str, Any]) -> ReadOptio
 
 
 def read_new_table(model: FittedModel, source: Source, options: ReadOptions) -> tuple[Table, NewRows]:
-    table = read_table(source, model.spec.variable_indices or [model.spec.outcome.target], options)
+    table = read_table(source, model.spec.column_names or [model.spec.outcome.target], options)
     return table, parse_new_rows(model.spec, table)
 
 
@@ -82,7 +82,7 @@ def iter_prediction_blocks(
 ) -> Iterator[tuple[pd.DataFrame, Array]]:
     """Yield the predictions for each block of a file, and which of its rows have a probability."""
     decimal_marks: dict[str, str] = {}
-    for table in iter_table_blocks(source, model.spec.variable_indices or [model.spec.outcome.target], read_options):
+    for table in iter_table_blocks(source, model.spec.column_names or [model.spec.outcome.target], read_options):
         rows = parse_new_rows(model.spec, table)
         for name, mark in rows.decimal_marks.items():
             if decimal_marks.setdefault(name, mark) != mark:

@@ -133,7 +133,9 @@ def format_equation(model: FittedModel) -> str:
     lines = lines[: MAX_EQUATION_WEIGHTS + 1]
     if len(lines) < len(spec.weight_names):
         lines.append(f"+ {len(spec.weight_names) - len(lines):,} more weights")
-    lines += [f"+ {term.name}" for term in spec.dense_terms[len(spec.linear_terms) :]]
+    lines += [f"+ {term.name}" for term in spec.smooth_terms]
+    corrected_names = dict.fromkeys(term.variable_names[0] for term in spec.correction_terms)
+    lines += [f"+ a correction × [{name} is missing]" for name in corrected_names]
     lines += [f"+ u[{term.name}]" for term in spec.group_terms]
     lines += [f"+ {offset.label}" for offset in spec.offsets]
     return "\n    ".join(lines)

@@ -5,21 +5,25 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bayes_neuron.analysis import effects, slices, summary, trust
+from bayes_neuron.analysis import effects, finding, slices, summary, trust
+from bayes_neuron.analysis.averaging import Population, compute_ranking_scores, subsample_rows
 from bayes_neuron.analysis.calculator import Calculator, build_calculator
-from bayes_neuron.analysis.contributions import compute_contributions, compute_importances
+from bayes_neuron.analysis.contributions import compute_contributions, compute_importances, compute_marginal_quantiles
 from bayes_neuron.analysis.evaluation import DecisionRule, Evaluation, assign_risk_groups, score_predictions
-from bayes_neuron.analysis.held_out import HeldOutPredictions, predict_by_folds, predict_held_out
-from bayes_neuron.analysis.linear_predictor import compute_linear_predictor, compute_training_log_odds
-from bayes_neuron.analysis.model_checks import check_fit, check_independence, is_checkable
+from bayes_neuron.analysis.held_out import HeldOutPredictions, assign_clusters, predict_by_folds, predict_held_out
+from bayes_neuron.analysis.linear_predictor import compute_training_log_odds
+from bayes_neuron.analysis.model_checks import check_fit, check_independence, check_level_confounding
 from bayes_neuron.analysis.publication import build_publication_table
 from bayes_neuron.analysis.ranking import Placements, rank_held_out
+from bayes_neuron.analysis.residuals import is_checkable
 from bayes_neuron.analysis.sensitivity import Sensitivity, compute_sensitivity
 from bayes_neuron.analysis.subsampling import sample_by_label
 from bayes_neuron.common.arrays import Array
-from bayes_neuron.common.formatting import format_percentage, format_points, format_probability
+from bayes_neuron.common.messages import Message, create_warning
 from bayes_neuron.common.probability import compute_sigmoid
-from bayes_neuron.design.variables import CategoricalVariable, Variable, is_discrete
+from bayes_neuron.design.expressions import ROW_NAME
+from bayes_neuron.design.variables import CategoricalVariable, Variable, is_constant, is_discrete, is_grouping_only
+from bayes_neuron.inference.workers import limit_blas_threads
 from bayes_neuron.model.fitted import Draws, FittedModel
 from bayes_neuron.model.training_data import TrainingData
 
@@ -29,9 +33,9 @@ MAX_EFFECT_ROWS = 1000
 MAX_CHECK_ROWS = 2000
 MAX_DRAW_COUNT = 500
 MAX_LEVELS_PER_EFFECT = 6
-FINDING_INPUT_COUNT = 2
+QUANTILE_COUNT = 200
 MAX_ARM_COUNT = 20
-MIN_CLEAR_BEST_SHARE = 0.95
+NO_ROWS_TEXT = "A saved model keeps no rows to check."
 
 
 class ReportData:
@@ -40,6 +44,8 @@ class ReportData:
         self.spec = model.spec
         self.training = training
         self._held_out: dict[str | None, tuple[HeldOutPredictions, Placements]] = {}
+        self._populations: dict[tuple[int, ...], Population] = {}
+        self._effects_by_name: dict[str, pd.DataFrame] = {}
 
     @cached_property
     def draws(self) -> Draws:
@@ -57,7 +63,7 @@ class ReportData:
     def ranked_inputs(self) -> list[Variable]:
         """The variables other than pure group identifiers, the most important first."""
         variables = (self.spec.variables[index] for index in self.variable_order)
-        return [variable for variable in variables if not getattr(variable, "accepts_new_levels", False)]
+        return [variable for variable in variables if not is_grouping_only(variable) and not is_constant(variable)]
 
     def select_steps(self, max_count: int = MAX_COMPARED_WEIGHTS) -> list[summary.WeightStep]:
         return summary.select_weight_steps(self.model, self.variable_order, max_count)
@@ -79,36 +85,43 @@ class ReportData:
         log_odds = summary.compute_step_log_odds(self.model.draws.weights, self.steps)
         return summary.summarize_intervals(log_odds, [step.label for step in self.steps])
 
-    @cached_property
-    def _effect_rows(self) -> tuple[Array, Array, Array]:
-        assert self.training is not None
-        observations = self.training.observations
-        rows, weights = effects.subsample_rows(
-            self.model, observations.values, observations.frequencies, MAX_EFFECT_ROWS
-        )
-        return rows, weights, compute_linear_predictor(self.spec, self.draws, rows)
+    def _get_population(self, variable: Variable) -> Population:
+        """Return the rows over which a variable's effect is averaged. A saved model has only a typical one."""
+        indices = effects.select_new_terms(self.spec, variable.name, None, None)
+        if tuple(indices) not in self._populations:
+            rows, weights = self.spec.typical_values[None], np.ones(1)
+            if self.training is not None:
+                rows, weights = self.training.observations.values, self.training.observations.frequencies
+            draws = self.model.draws if self._has_arms else self.draws
+            self._populations[tuple(indices)] = Population(self.spec, draws, rows, weights, MAX_EFFECT_ROWS, indices)
+        return self._populations[tuple(indices)]
 
-    @cached_property
-    def _effects_by_name(self) -> dict[str, pd.DataFrame]:
-        return {}
+    def _get_values(self, variable: Variable) -> tuple[Array, Array]:
+        """Return a variable's weighted training values, or for a saved model its stored quantiles."""
+        if self.training is None:
+            probabilities = (np.arange(QUANTILE_COUNT) + 0.5) / QUANTILE_COUNT
+            return compute_marginal_quantiles(self.spec, variable, probabilities), np.ones(QUANTILE_COUNT)
+        observations = self.training.observations
+        return observations.values[:, self.spec.variable_indices[variable.name]], observations.frequencies
+
+    def _compute_effect(self, variable: Variable) -> pd.DataFrame:
+        population = self._get_population(variable)
+        values = effects.find_turning_points(self.spec, population, variable, *self._get_values(variable))
+        is_turning = values is not None
+        if values is None:
+            values = effects.select_default_values(variable, *self._get_values(variable))
+        if isinstance(variable, CategoricalVariable):
+            others = 1 + np.argsort(np.negative(variable.shares[1:]), kind="stable")[: MAX_LEVELS_PER_EFFECT - 1]
+            values = values[[0, *np.sort(others)]]
+        probabilities = population.compute_average_probabilities(variable.name, values)
+        table = effects.summarize_contrasts(variable, values, probabilities, "difference", 0.95)
+        labels = [variable.format_value(value) for value in values]
+        return table.assign(name=variable.name, start=labels[0], end=labels[1:], is_turning=is_turning)
 
     def get_effect(self, variable: Variable) -> pd.DataFrame:
         """Return the variable's contrasts as differences of probability, averaged over the training rows."""
-        assert self.training is not None
         if variable.name not in self._effects_by_name:
-            observations = self.training.observations
-            column = observations.values[:, self.spec.variable_indices[variable.name]]
-            values = effects.select_default_values(variable, column, observations.frequencies)
-            if isinstance(variable, CategoricalVariable):
-                others = 1 + np.argsort(np.negative(variable.shares[1:]), kind="stable")[: MAX_LEVELS_PER_EFFECT - 1]
-                values = values[[0, *np.sort(others)]]
-            rows, weights, log_odds = self._effect_rows
-            probabilities = effects.compute_average_probabilities(
-                self.spec, self.draws, rows, weights, variable.name, values, log_odds
-            )
-            table = effects.summarize_contrasts(variable, values, probabilities, "difference", 0.95)
-            labels = [variable.format_value(value) for value in values]
-            self._effects_by_name[variable.name] = table.assign(start=labels[0], end=labels[1:])
+            self._effects_by_name[variable.name] = self._compute_effect(variable)
         return self._effects_by_name[variable.name]
 
     @cached_property
@@ -121,16 +134,20 @@ class ReportData:
             tables.append(100 * self.get_effect(variable)[["estimate", "lower", "upper"]])
         return pd.concat(tables).rename_axis(None)
 
+    @property
+    def _has_arms(self) -> bool:
+        if self.training is None or len(self.ranked_inputs) != 1 or not is_discrete(variable := self.ranked_inputs[0]):
+            return False
+        return not isinstance(variable, CategoricalVariable) or len(variable.levels) <= MAX_ARM_COUNT
+
     @cached_property
     def arms(self) -> pd.DataFrame | None:
         """For an A/B/n test, whose only input is discrete: each level's rate and probability of being the highest."""
-        if self.training is None or len(self.ranked_inputs) != 1 or not is_discrete(variable := self.ranked_inputs[0]):
+        if not self._has_arms:
             return None
-        rows, weights, _ = self._effect_rows
-        values = effects.select_default_values(variable, rows[:, self.spec.variable_indices[variable.name]], weights)
-        if len(values) > MAX_ARM_COUNT:
-            return None
-        rates = effects.compute_average_probabilities(self.spec, self.model.draws, rows, weights, variable.name, values)
+        variable = self.ranked_inputs[0]
+        values = effects.select_default_values(variable, *self._get_values(variable))
+        rates = self._get_population(variable).compute_average_probabilities(variable.name, values)
         table = summary.summarize_intervals(rates.T, list(map(variable.format_value, values)))
         table = table.rename_axis(variable.name).assign(p_best=effects.compute_best_shares(rates))
         return table.sort_values(["p_best", "estimate"], ascending=False)
@@ -167,7 +184,11 @@ class ReportData:
     @cached_property
     def term_importances(self) -> pd.Series:
         """The sd over the training rows of each term's contribution, with a curve and its slope taken together."""
-        rows, weights, _ = self._effect_rows
+        assert self.training is not None
+        observations = self.training.observations
+        rows, weights = subsample_rows(
+            self.spec, self.draws, observations.values, observations.frequencies, MAX_EFFECT_ROWS
+        )
         totals: dict[str, Array] = {}
         for name, values in list(compute_contributions(self.model, rows).items())[1:]:
             key = f"s({name})" if any(term.name == f"s({name})" for term in self.spec.terms) else name
@@ -175,83 +196,90 @@ class ReportData:
         sds = {name: float(np.cov(values, aweights=weights, ddof=0)) ** 0.5 for name, values in totals.items()}
         return pd.Series(sds).sort_values(ascending=False)
 
+    @property
+    def main_group_name(self) -> str | None:
+        """The grouping column with the most levels, whose groups are left out to score new ones."""
+        names = [term.grouping_names[0] for term in self.spec.group_terms]
+        return next((name for name in reversed(names) if name != ROW_NAME), names[-1] if names else None)
+
     @cached_property
-    def trust_checks(self) -> list[trust.TrustCheck]:
+    def skill_check(self) -> trust.TrustCheck:
+        """With group terms the scores are for new groups, since a model can memorise the known ones."""
+        if self.training is None:
+            return trust.TrustCheck(trust.SKILL_TOPIC, trust.Status.UNCHECKED, NO_ROWS_TEXT)
+        name = self.main_group_name
+        held_out, placements = self.get_held_out(name)
+        clusters = np.zeros(0, int)
+        if name is not None:
+            clusters = assign_clusters(held_out.observations.values[:, self.spec.variable_indices[name]])
+        check = trust.describe_skill(self.model, held_out, placements.auc, clusters)
+        if self._has_arms and check.status is trust.Status.FAILED:
+            text = "The model compares rates. It predicts single cases about as well as the base rate does."
+            return check._replace(status=trust.Status.UNCHECKED, text=text)
+        return check
+
+    @cached_property
+    def residual_checks(self) -> list[trust.TrustCheck]:
+        """The checks of fit and of independence. A saved model keeps those that failed."""
         model = self.model
         training = self.training
-        topics = ("Predictive skill", "Fit", "Independence of rows")
-        checks = [
-            trust.TrustCheck(topic, trust.Status.UNCHECKED, "A saved model keeps no rows to check.") for topic in topics
+        topics = (trust.FIT_TOPIC, trust.INDEPENDENCE_TOPIC)
+        if training is None:
+            failed = {item.code: trust.TrustCheck.create(item.code, False, item.text) for item in model.failed_checks}
+            return [
+                failed.get(topic, trust.TrustCheck(topic, trust.Status.UNCHECKED, NO_ROWS_TEXT)) for topic in topics
+            ]
+        if not is_checkable(self.spec, training.observations):
+            text = "There are too many weights to test the residuals."
+            return [trust.TrustCheck(topic, trust.Status.UNCHECKED, text) for topic in topics]
+        with limit_blas_threads():
+            fit = check_fit(model, training, self.variable_order)
+            clustering = check_independence(model, training)
+            confounding = check_level_confounding(model, training)
+        return [
+            trust.describe_fit(training, fit),
+            trust.describe_independence(model, training, clustering, confounding),
         ]
-        if training is not None:
-            held_out, placements = self.get_held_out()
-            checks[0] = trust.describe_skill(
-                model, held_out.observations, held_out.probabilities, placements.auc, held_out.method
-            )
-            if self.arms is not None and checks[0].status is trust.Status.FAILED:
-                text = "The model compares rates. It predicts single cases about as well as the base rate does."
-                checks[0] = checks[0]._replace(status=trust.Status.UNCHECKED, text=text)
-            if is_checkable(model, training):
-                checks[1] = trust.describe_fit(model, check_fit(model, training, self.variable_order))
-                checks[2] = trust.describe_independence(model, check_independence(model, training))
-            else:
-                checks[1:] = [
-                    check._replace(text="There are too many weights to test the residuals.") for check in checks[1:]
-                ]
-        return [trust.describe_sampler(model), trust.describe_data(model), *checks, trust.describe_prior(model)]
+
+    @property
+    def failed_checks(self) -> list[Message]:
+        """The failed residual checks, each with its topic as its code."""
+        checks = (check for check in self.residual_checks if check.status is trust.Status.FAILED)
+        return [create_warning(check.topic, check.text) for check in checks]
+
+    @property
+    def prior_check(self) -> trust.TrustCheck:
+        return trust.describe_prior(self.model)
+
+    @cached_property
+    def trust_checks(self) -> list[trust.TrustCheck]:
+        checks = [trust.describe_sampler(self.model), trust.describe_data(self.model), self.skill_check]
+        return [*checks, *self.residual_checks, self.prior_check]
+
+    def _describe_results(self) -> str:
+        outcome = self.spec.outcome
+        if not self.ranked_inputs:
+            rate = f"{100 * self.model.metadata.base_rate:.3g}%"
+            return f"The model has no ordinary input. {outcome} holds for {rate} of cases."
+        if self.arms is not None:
+            return finding.describe_best_arm(outcome, self.arms)
+        contrasts: list[list[finding.Contrast]] = []
+        for variable in self.ranked_inputs[:MAX_COMPARED_WEIGHTS]:
+            table = self.get_effect(variable)[list(finding.Contrast._fields)]
+            contrasts.append([finding.Contrast(*row) for row in table.itertuples(index=False)])
+            if sum(any(item.is_clear for item in items) for items in contrasts) == finding.INPUT_COUNT:
+                break
+        leading = finding.select_leading_contrasts(contrasts)
+        if self.training is None:
+            return finding.describe_leading_inputs(outcome, leading)
+        has_skill = self.skill_check.status is trust.Status.PASSED
+        skill = finding.Skill(has_skill, self.get_held_out(self.main_group_name)[1].auc, self.main_group_name)
+        return finding.describe_effects(outcome, leading, max(len(self.spec.weight_names) - 1, 1), skill)
 
     @cached_property
     def finding(self) -> str:
-        """Two or three sentences: the most important inputs, their effects, and how well the model predicts."""
-        outcome = self.spec.outcome
-        inputs = self.ranked_inputs[:FINDING_INPUT_COUNT]
-        if not inputs:
-            return (
-                f"The model has no ordinary input. {outcome} holds for {100 * self.model.metadata.base_rate:.3g}% of "
-                "cases."
-            )
-        names = " and ".join(variable.name for variable in inputs)
-        if self.training is None:
-            return f"For {outcome}, {names} {'matter' if len(inputs) > 1 else 'matters'} most."
-        if self.arms is not None:
-            return self._describe_best_arm(self.arms)
-        clauses: list[str] = []
-        is_clear = False
-        for variable in inputs:
-            table = self.get_effect(variable)
-            effect = table.iloc[int(table["estimate"].abs().to_numpy().argmax())]
-            is_clear |= effect["lower"] * effect["upper"] > 0
-            estimate, lower, upper = (format_points(effect[part]) for part in ("estimate", "lower", "upper"))
-            unit = "" if clauses else " percentage points"
-            clauses.append(
-                f"{variable.name} from {effect['start']} to {effect['end']} by {estimate}{unit} ({lower} to {upper})"
-            )
-        has_skill = self.trust_checks[2].status is trust.Status.PASSED
-        opening = f"For {outcome}, {names} {'matter' if len(inputs) > 1 else 'matters'} most."
-        placements = self.get_held_out()[1]
-        ranks_cases = placements.auc > 0.5 + 2 * placements.auc_standard_error
-        if not (has_skill or ranks_cases) and (not is_clear or len(self.ranked_inputs) > FINDING_INPUT_COUNT):
-            opening = f"These inputs tell little about {outcome}, and the largest effects may be noise."
-        closing = "On cases that it has not seen, the model does not predict clearly better than the base rate."
-        if has_skill:
-            closing = (
-                f"On cases that it has not seen, the model ranks an event above another case {placements.auc:.0%} of "
-                "the time (AUC)."
-            )
-        return f"{opening} The probability changes with {', and with '.join(clauses)}. {closing}"
-
-    def _describe_best_arm(self, arms: pd.DataFrame) -> str:
-        best, second = arms.index[:2]
-        rate, lower, upper = map(format_percentage, arms.iloc[0][["estimate", "lower", "upper"]])
-        share = arms["p_best"].iloc[0]
-        opening = (
-            f"{arms.index.name} = {best} has" if share >= MIN_CLEAR_BEST_SHARE else f"No {arms.index.name} clearly has"
-        )
-        return (
-            f"{opening} the highest rate of {self.spec.outcome}. The rate is {rate} ({lower} to {upper}) with {best}, "
-            f"and {format_percentage(arms['estimate'].iloc[1])} with {second}. The probability that {best} is truly "
-            f"the highest is {format_probability(share)}."
-        )
+        """A few sentences: any failed check, the most important inputs, their effects, and the model's skill."""
+        return finding.qualify_finding(self._describe_results(), self.failed_checks)
 
     def compute_slice(
         self, variables: list[Variable], has_points: bool = False, margin: float = slices.MAP_MARGIN
@@ -286,7 +314,7 @@ class ReportData:
         assert self.training is not None
         observations = self.training.observations
         rng = np.random.default_rng(self.model.metadata.arguments["seed"])
-        scores = effects.compute_ranking_scores(self.model, observations.values)
+        scores = compute_ranking_scores(self.spec, self.draws, observations.values)
         rows, weights = sample_by_label(observations.labels, observations.frequencies, scores, MAX_CHECK_ROWS)
         probabilities = compute_sigmoid(
             compute_training_log_odds(self.training.build_model_data(self.spec, rows), self.draws)

@@ -20,7 +20,7 @@ def can_interact(variable: Variable) -> bool:
 
 def build_basis_columns(fitter: FactorFitter, name: str, values: Array, size: int, decay: float) -> Array:
     """Return a variable's centred basis at `values`; zero where it is missing."""
-    factor = fitter.fit_basis(Operand.from_name(name), size, decay, removes_slope=False)
+    factor = fitter.fit_basis(Operand.from_name(name), size, decay, is_curve=False)
     return np.nan_to_num(factor.build_columns(fitter.inputs._replace(values=values[:, None], indices={name: 0})))
 
 

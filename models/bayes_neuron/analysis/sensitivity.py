@@ -11,13 +11,16 @@ from bayes_neuron.common.arrays import Array
 from bayes_neuron.common.probability import NORMAL_QUANTILE_975
 from bayes_neuron.model.fitted import FittedModel
 from bayes_neuron.model.posterior import FIXED
+from bayes_neuron.model.spec import ModelSpec
 from bayes_neuron.model.training_data import TrainingData
-from bayes_neuron.model.weight_map import build_weight_map
+from bayes_neuron.model.weight_map import WeightMap, build_weight_map
 
 ALPHA_FACTOR = 10
 # The prior decides a weight if it gives this share of the precision, or shifts the estimate by this many sds.
 MAX_PRIOR_SHARE = 0.5
 MAX_SHIFT_IN_SDS = 1.0
+# In Monte Carlo standard errors.
+MONTE_CARLO_MARGIN = 2.0
 
 
 @dataclass(frozen=True)
@@ -25,8 +28,6 @@ class Sensitivity:
     """Log odds ratios under α, α/10 and 10α."""
 
     intervals: dict[float, pd.DataFrame]
-    shifted_labels: list[str]  # estimates that shift by more than half their posterior sd
-    flipped_labels: list[str]  # intervals that exclude zero under some α but not under all
     unconverged_alphas: list[float]
     is_approximate: bool
 
@@ -49,15 +50,31 @@ def summarize_prior(model: FittedModel, steps: list[WeightStep]) -> pd.DataFrame
     return pd.DataFrame(columns, [step.label for step in steps])
 
 
-def find_prior_driven_weights(model: FittedModel) -> list[str]:
-    """Return the weights that a fixed prior decides, by dividing the Gaussian posterior by the prior."""
+def compute_prior_energies(spec: ModelSpec, weight_map: WeightMap, sampled: Array) -> Array:
+    """Return minus the log density of the linear terms' fixed prior, for sampled weights (..., columns)."""
+    is_included = (weight_map.sd_indices == FIXED) & (weight_map.term_indices < len(spec.linear_terms))
+    weights = sampled[..., : len(is_included)]
+    return 0.5 * np.einsum("...j,...j,j->...", weights, weights, is_included * weight_map.precisions)
+
+
+def find_prior_driven_weights(model: FittedModel, prior_energies: Array) -> list[str]:
+    """Return the weights that a fixed prior decides, by more than the Monte Carlo error of that judgement.
+
+    Raising the prior to a power moves a posterior mean at the rate of its covariance with the log prior. That
+    includes the pull which reaches a weight through others, as from a shrunken confounder.
+    """
     spec = model.spec
-    means, sds, is_fixed = (moment[: len(spec.weight_names)] for moment in compute_prior_moments(model))
+    weight_count = len(spec.weight_names)
+    _, prior_sds, is_fixed = (moment[:weight_count] for moment in compute_prior_moments(model))
     draws = model.get_draws("w")
-    posterior_sds = draws.std(axis=0)
-    shares = np.minimum(posterior_sds**2 / sds**2, 0.999)
-    shifts = np.abs(draws.mean(axis=0) - means) * shares / (1 - shares) / np.maximum(posterior_sds, 1e-300)
-    is_driven = is_fixed & ((shares > MAX_PRIOR_SHARE) | (shifts > MAX_SHIFT_IN_SDS))
+    posterior_sds = np.maximum(draws.std(axis=0), 1e-300)
+    ess = np.nan_to_num(model.diagnostics[["ess_bulk", "ess_tail"]].min(axis=1).to_numpy()[:weight_count], nan=1)
+    margins = MONTE_CARLO_MARGIN / np.sqrt(ess)
+    shares = np.minimum((posterior_sds / prior_sds) ** 2 / (1 + np.sqrt(2) * margins), MAX_PRIOR_SHARE)
+    energies = prior_energies - prior_energies.mean()
+    rates = np.abs(energies @ draws - energies.sum() * draws.mean(axis=0)) / len(draws) / posterior_sds
+    shifts = (rates - margins * energies.std()) / (1 - shares)
+    is_driven = is_fixed & ((shares == MAX_PRIOR_SHARE) | (shifts > MAX_SHIFT_IN_SDS))
     is_driven[0] = False
     for index, term in enumerate(spec.linear_terms):
         if term.is_missing_indicator:
@@ -83,10 +100,4 @@ def compute_sensitivity(model: FittedModel, training: TrainingData, steps: list[
         intervals[alpha] = summarize_intervals(log_odds, labels)
         if not is_converged:
             unconverged_alphas.append(alpha)
-    estimates, lower, upper = np.array([table.to_numpy() for table in intervals.values()]).transpose(2, 0, 1)
-    is_shifted = np.abs(estimates - estimates[0]).max(axis=0) > fitted.std(axis=0) / 2
-    is_flipped = np.ptp(np.sign(lower) + np.sign(upper), axis=0) > 0
-    shifted_labels, flipped_labels = (np.array(labels)[mask].tolist() for mask in (is_shifted, is_flipped))
-    return Sensitivity(
-        dict(sorted(intervals.items())), shifted_labels, flipped_labels, unconverged_alphas, is_approximate
-    )
+    return Sensitivity(dict(sorted(intervals.items())), unconverged_alphas, is_approximate)

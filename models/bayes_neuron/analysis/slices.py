@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_neuron.analysis.contributions import compute_marginal_quantiles
-from bayes_neuron.analysis.linear_predictor import Counterfactual
+from bayes_neuron.analysis.linear_predictor import Counterfactual, compute_linear_predictor, remove_level_effects
 from bayes_neuron.analysis.predictive import Predictive, summarize_log_odds
 from bayes_neuron.analysis.subsampling import sample_by_label
 from bayes_neuron.common.arrays import Array
@@ -88,8 +88,11 @@ def compute_slice(
     axes = [x] if y is None else [x, y]
     names = [axis.variable.name for axis in axes]
     grids = np.meshgrid(x.values, [0] if y is None else y.values)
-    draws = draws._replace(group_sds=0 * draws.group_sds)
-    counterfactual = Counterfactual(spec, draws, spec.typical_values[None], names)
+    draws = remove_level_effects(draws, spec.find_group_terms(spec.numeric_grouping_names))
+    row = spec.typical_values[None]
+    counterfactual = Counterfactual(
+        spec, draws, spec.create_inputs(row), compute_linear_predictor(spec, draws, row), names
+    )
     log_odds = counterfactual.compute_log_odds({name: grid.ravel() for name, grid in zip(names, grids, strict=False)})
     shape = grids[0].shape
     shown = log_odds.T[:: max(1, log_odds.shape[1] // SHOWN_DRAW_COUNT)].reshape(-1, *shape).copy()

@@ -1,10 +1,9 @@
 """A training set and the user's prior as a ModelSpec."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Literal
-
-import numpy as np
 
 from bayes_neuron.common.errors import InputError, validate_positive
 from bayes_neuron.common.formatting import format_list
@@ -12,10 +11,14 @@ from bayes_neuron.design.factor_fitting import FactorFitter, Scaling
 from bayes_neuron.design.imputation import Imputer, fit_imputer
 from bayes_neuron.design.term_fitting import add_implied_specs, find_observed_combinations, fit_terms
 from bayes_neuron.design.term_specs import TermKind, TermSpec, format_formula
+from bayes_neuron.design.terms.correction import CorrectionTerm
+from bayes_neuron.design.terms.linear import LinearTerm
 from bayes_neuron.design.training_set import TrainingSet
 from bayes_neuron.model.priors import NormalPrior, OddsRatioPrior, Prior, compute_default_alpha
 from bayes_neuron.model.spec import ModelSpec
 from bayes_neuron.tables.text import get_name_key
+
+BALANCED_VARIANCE = 0.25  # of an indicator that is 1 in half of the rows
 
 type Alpha = float | Literal["evidence", "learn"] | None
 
@@ -33,12 +36,24 @@ def create_factor_fitter(training: TrainingSet, scaling: Scaling) -> FactorFitte
     return FactorFitter(variables, training.inputs, training.observations.counts, scaling, training.references)
 
 
-def _build_terms(training: TrainingSet, specs: list[TermSpec], scaling: Scaling) -> dict[str, object]:
+def compute_term_variance(term: LinearTerm, fitter: FactorFitter) -> float:
+    """Return the total variance of a term's standardized columns, if its factors are independent."""
+    return math.prod(map(fitter.compute_variance, term.factors))
+
+
+def _count_inputs(term: LinearTerm, fitter: FactorFitter) -> float:
+    """Count each column as one input, but no more than its variance allows: a row has only one level of a category."""
+    return math.prod(
+        min(len(factor.column_names), fitter.compute_variance(factor) / BALANCED_VARIANCE) for factor in term.factors
+    )
+
+
+def _build_terms(
+    training: TrainingSet, specs: list[TermSpec], scaling: Scaling, corrections: list[CorrectionTerm]
+) -> dict[str, object]:
     """Return the fields of a ModelSpec that follow from its term specifications."""
     fitter = create_factor_fitter(training, scaling)
-    has_gaps = np.isnan(training.observations.values).any(axis=0)
-    indicated_names = [variable.name for variable, flag in zip(training.variables, has_gaps, strict=True) if flag]
-    terms = fit_terms(add_implied_specs(specs, fitter), fitter, indicated_names)
+    terms = fit_terms(add_implied_specs(specs, fitter), fitter, corrections)
     return {
         "terms": terms,
         "offsets": [spec.operands[0].expression for spec in specs if spec.kind is TermKind.OFFSET],
@@ -48,7 +63,7 @@ def _build_terms(training: TrainingSet, specs: list[TermSpec], scaling: Scaling)
 
 
 def replace_terms(spec: ModelSpec, training: TrainingSet, specs: list[TermSpec]) -> ModelSpec:
-    return replace(spec, **_build_terms(training, specs, spec.scaling))  # type: ignore[arg-type]
+    return replace(spec, **_build_terms(training, specs, spec.scaling, spec.correction_terms))  # type: ignore[arg-type]
 
 
 def _find_transformed_names(training: TrainingSet) -> set[str]:
@@ -81,14 +96,15 @@ def build_spec(
         scaling=scaling,
         alpha=1.0,
         learns_alpha=alpha == "learn",
-        **_build_terms(training, training.specs, scaling),  # type: ignore[arg-type]
+        **_build_terms(training, training.specs, scaling, []),  # type: ignore[arg-type]
     )
     precision = 1.0
     if alpha is not None and not isinstance(alpha, str):
         precision = float(alpha)
     elif not is_raw:
         terms = (term for term in spec.linear_terms if not term.is_missing_indicator)
-        precision = compute_default_alpha(sum(len(term.column_names) for term in terms))
+        fitter = create_factor_fitter(training, scaling)
+        precision = compute_default_alpha(sum(_count_inputs(term, fitter) for term in terms))
     return replace(spec, alpha=precision, priors=_resolve_priors(spec, priors))
 
 

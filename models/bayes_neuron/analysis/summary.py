@@ -80,7 +80,7 @@ def select_weight_steps(model: FittedModel, variable_order: Array, max_count: in
     terms = spec.linear_terms
     curved_expressions = {
         term.factors[0].expression
-        for term in spec.dense_terms[len(terms) :]
+        for term in spec.smooth_terms
         if len(term.variable_names) == 1 and len(term.factors) == 1
     }
     mean_magnitudes = np.abs(model.draws.weights.mean(axis=0))

@@ -1,29 +1,25 @@
 """The terms of a flexible model: curves and pairs that the data support."""
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from bayes_neuron.analysis.pilot import PilotFit
 from bayes_neuron.analysis.score_tests import ScoreTester, build_basis_columns, can_interact, compute_evidence_gain
 from bayes_neuron.analysis.specification import create_factor_fitter, replace_terms
 from bayes_neuron.analysis.subsampling import sample_by_label
 from bayes_neuron.common.arrays import Array
 from bayes_neuron.common.messages import Message
-from bayes_neuron.common.probability import compute_sigmoid
-from bayes_neuron.design.design import Moderation
 from bayes_neuron.design.factor_fitting import Scaling
 from bayes_neuron.design.term_specs import Operand, TermKind, TermSpec
 from bayes_neuron.design.terms.base import multiply_rowwise
 from bayes_neuron.design.terms.smooth import CURVE_BASIS_SIZE, CURVE_DECAY, SURFACE_BASIS_SIZE, SURFACE_DECAY
 from bayes_neuron.design.training_set import TrainingSet
 from bayes_neuron.design.variables import is_discrete
-from bayes_neuron.inference.compiled_backend import create_chains
-from bayes_neuron.logistic.reductions import RowSpace
 from bayes_neuron.model.spec import ModelSpec
-from bayes_neuron.model.weight_map import build_weight_map
 
 MAX_ROW_COUNT = 30_000
 MAX_CURVE_CANDIDATES = 60
@@ -42,28 +38,18 @@ MULTIPLICITY_SHARE = 0.5
 BASIS_SIZES_BY_GAIN = ((60.0, 8), (15.0, 5))
 
 
-@dataclass
-class _AdditiveFit:
+class _AdditiveFit(PilotFit):
     """A model at its posterior centre, on the rows that are screened."""
 
-    spec: ModelSpec
-    training: TrainingSet
-
-    def __post_init__(self) -> None:
-        weight_map = build_weight_map(self.spec)
-        data = self.spec.build_model_data(self.training.observations, Moderation(8))
-        posterior = RowSpace.from_posterior(weight_map.create_posterior(data)).posterior
-        chains = create_chains(posterior, [np.random.default_rng(0)])
-        weights, sds = chains.map_to_weights(0 * chains.positions)
-        probabilities = compute_sigmoid(posterior.data.compute_log_odds(weights)[:, 0])
-        self.residuals = data.frequencies * (data.labels - probabilities)
-        self._posterior = posterior
-        self._precisions = posterior.compute_weight_precisions(sds[0])[: len(posterior.precisions)]
-        self.variances = data.frequencies * probabilities * (1 - probabilities)
+    def __init__(self, spec: ModelSpec, training: TrainingSet) -> None:
+        super().__init__(spec, training.observations)
+        self.training = training
 
     @cached_property
     def tester(self) -> ScoreTester:
-        return ScoreTester.create(self._posterior.data.design, self.variances, self._precisions)
+        posterior = self.row_space.posterior
+        precisions = posterior.compute_weight_precisions(self.sds)[: len(posterior.precisions)]
+        return ScoreTester.create(posterior.data.design, self.variances, precisions)
 
     def compute_gain(self, columns: Array) -> float:
         return compute_evidence_gain(self.residuals @ columns, self.tester.compute_information(columns), CANDIDATE_SDS)
@@ -147,8 +133,8 @@ def _estimate_column_count(spec: TermSpec, model: ModelSpec) -> int:
     )
 
 
-def select_terms(base: ModelSpec, training: TrainingSet) -> tuple[ModelSpec, list[Message]]:
-    """Add curves, then pairs, to `base`, each time by score tests on the residuals of the model so far."""
+def select_terms(base: ModelSpec, training: TrainingSet) -> tuple[list[TermSpec], list[Message]]:
+    """Add curves, then pairs, to the terms of `base`, each time by score tests on the residuals of the model so far."""
     observations = training.observations
     order = np.random.default_rng(0).random(len(observations.labels))
     rows, counts = sample_by_label(observations.labels, observations.frequencies, order, MAX_ROW_COUNT)
@@ -176,9 +162,7 @@ def select_terms(base: ModelSpec, training: TrainingSet) -> tuple[ModelSpec, lis
     paired_names = [name for name in paired_names if name not in redundant_names]
     fit = _AdditiveFit(base, screened)
     for round_index in range(1 + ROUND_COUNT):
-        remaining_names = [
-            name for name in curve_names if TermSpec(TermKind.SMOOTH, (Operand.from_name(name),)) not in specs
-        ]
+        remaining_names = [name for name in curve_names if TermSpec.create_curve(name) not in specs]
         gains = _select_curves(fit, remaining_names)
         if round_index or not gains:
             gains |= _select_pairs(fit, paired_names, specs)
@@ -203,4 +187,4 @@ def select_terms(base: ModelSpec, training: TrainingSet) -> tuple[ModelSpec, lis
             f"{MAX_PAIR_COUNT} pairs and {MAX_SMOOTH_COLUMNS} columns."
         )
         messages.append(Message("flexible_limits", text))
-    return replace_terms(base, training, specs), messages
+    return specs, messages

@@ -6,16 +6,21 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_neuron.analysis.evaluation import compute_mean_and_standard_error
-from bayes_neuron.analysis.model_checks import TABLE_ROW, ResidualCheck
+from bayes_neuron.analysis.held_out import HeldOutPredictions
+from bayes_neuron.analysis.model_checks import Remedy, ResidualCheck
 from bayes_neuron.common.arrays import Array
 from bayes_neuron.common.formatting import format_count, format_list, format_number
 from bayes_neuron.common.messages import select_warnings
-from bayes_neuron.design.expressions import quote_name
-from bayes_neuron.design.observations import Observations
+from bayes_neuron.design.expressions import ROW_NAME
+from bayes_neuron.design.term_specs import format_formula
 from bayes_neuron.model.fitted import FittedModel
+from bayes_neuron.model.training_data import TrainingData
 
 # The held-out log loss must beat the base rate's by this many standard errors of their paired difference.
 MIN_SKILL_SCORE = 1.645
+SKILL_TOPIC = "Predictive skill"
+FIT_TOPIC = "Fit"
+INDEPENDENCE_TOPIC = "Independence of rows"
 _SUSPECT_DATA_CODES = ("outcome_copy", "separation")
 _SEPARATION_CODES = (*_SUSPECT_DATA_CODES, "partial_separation", "joint_separation", "more_weights_than_rows")
 
@@ -62,74 +67,73 @@ def describe_data(model: FittedModel) -> TrustCheck:
     return TrustCheck.create("Data", not problems, " ".join([text, *problems]))
 
 
-def describe_skill(
-    model: FittedModel, observations: Observations, probabilities: Array, auc: float, method: str
-) -> TrustCheck:
-    labels = observations.labels
+def describe_skill(model: FittedModel, held_out: HeldOutPredictions, auc: float, clusters: Array) -> TrustCheck:
+    """`clusters` is each held-out row's group if whole groups were left out, and otherwise empty."""
+    observations = held_out.observations
     rate = model.metadata.base_rate
-    losses = -np.log(np.maximum(np.where(labels == 1, probabilities, 1 - probabilities), 1e-16))
-    base_losses = -np.log(np.where(labels == 1, rate, 1 - rate))
-    gain, error = compute_mean_and_standard_error(base_losses - losses, observations.frequencies)
+    base_losses = -np.log(np.where(observations.labels == 1, rate, 1 - rate))
+    gains = base_losses - held_out.losses
+    gain, error = compute_mean_and_standard_error(gains, observations.frequencies)
+    if len(clusters):
+        totals = np.bincount(clusters, observations.frequencies * (gains - gain))
+        error = max(error, float(np.linalg.norm(totals) / observations.frequencies.sum()))
     base_loss = float(np.average(base_losses, weights=observations.counts))
     has_skill = gain > MIN_SKILL_SCORE * error
     comparison = "predicts better than" if has_skill else "does not predict clearly better than"
     digits = int(np.clip(1 - np.floor(np.log10(abs(gain) + 1e-12)), 3, 6)) if has_skill else 3
     text = (
         f"The model {comparison} the base rate: log loss {base_loss - gain:.{digits}f} against {base_loss:.{digits}f}, "
-        f"AUC {auc:.2f} ({method})."
+        f"AUC {auc:.2f} ({held_out.method})."
     )
-    return TrustCheck.create("Predictive skill", has_skill, text)
+    return TrustCheck.create(SKILL_TOPIC, has_skill, text)
 
 
-def _extend_formula(model: FittedModel, term: str, removed_name: str | None) -> str:
-    target, right_side = model.spec.formula.split(" ~ ", 1)
-    terms = [item for item in right_side.split(" + ") if removed_name is None or item != quote_name(removed_name)]
-    return f'`formula="{target} ~ {" + ".join([*terms, term])}"`'
+def _suggest_formula(training: TrainingData, remedy: Remedy) -> str:
+    specs = [spec for spec in training.specs if spec != remedy.removed] + [remedy.added]
+    return f'Fit again with `formula="{format_formula(training.training_set.outcome.target, specs)}"`.'
 
 
-def describe_fit(model: FittedModel, check: ResidualCheck) -> TrustCheck:
-    if check.finding and check.term:
-        text = (
-            f"The residuals show {check.finding} that the model lacks. Fit again with "
-            f"{_extend_formula(model, check.term, check.replaced_name)}."
-        )
-        return TrustCheck.create("Fit", False, text)
+def describe_fit(training: TrainingData, check: ResidualCheck) -> TrustCheck:
+    if check.remedy:
+        text = f"The residuals show {check.remedy.subject} that the model lacks."
+        return TrustCheck.create(FIT_TOPIC, False, f"{text} {_suggest_formula(training, check.remedy)}")
     if not check.candidate_count:
-        return TrustCheck.create("Fit", True, "There is no further curve or interaction to test.")
+        return TrustCheck.create(FIT_TOPIC, True, "There is no further curve or interaction to test.")
     return TrustCheck.create(
-        "Fit", True, f"The residuals show no missing curve or interaction ({check.candidate_count} tested)."
+        FIT_TOPIC, True, f"The residuals show no missing curve or interaction ({check.candidate_count} tested)."
     )
 
 
-def describe_independence(model: FittedModel, check: ResidualCheck) -> TrustCheck:
-    topic = "Independence of rows"
-    if check.finding == TABLE_ROW:
-        text = (
-            "The rows' rates vary more than their trials explain (overdispersion), so the intervals are too narrow. "
-            "Add a column that numbers the rows, and give it in `groups=`."
-        )
-        return TrustCheck.create(topic, False, text)
-    if check.finding and check.term:
-        text = (
-            f"The residuals cluster by {check.finding}, so the intervals may be too narrow. "
-            f"Fit again with {_extend_formula(model, check.term, check.replaced_name)}."
-        )
-        return TrustCheck.create(topic, False, text)
+def describe_independence(
+    model: FittedModel, training: TrainingData, clustering: ResidualCheck, confounding: ResidualCheck
+) -> TrustCheck:
+    if remedy := clustering.remedy:
+        text = f"The residuals cluster by {remedy.subject}, so the intervals may be too narrow."
+        if remedy.subject == ROW_NAME:
+            text = (
+                "The rows' rates vary more than their trials explain (overdispersion), so the intervals are too narrow."
+            )
+        return TrustCheck.create(INDEPENDENCE_TOPIC, False, f"{text} {_suggest_formula(training, remedy)}")
+    if remedy := confounding.remedy:
+        text = f"The effect of {remedy.subject}: it differs within and between the levels."
+        return TrustCheck.create(INDEPENDENCE_TOPIC, False, f"{text} {_suggest_formula(training, remedy)}")
     names = dict.fromkeys(name for term in model.spec.group_terms for name in term.grouping_names)
     sentences = [f"Group terms account for clustering by {format_list(names)}."] if names else []
-    if check.candidate_count:
+    if clustering.candidate_count:
         other = "other " if names else ""
-        sentences.append(f"The residuals cluster by no {other}column ({check.candidate_count} tested).")
-    return TrustCheck.create(
-        topic, True, " ".join(sentences) or "No column marks clusters, so the rows are taken as independent."
-    )
+        sentences.append(f"The residuals cluster by no {other}column ({clustering.candidate_count} tested).")
+    text = " ".join(sentences) or "No column marks clusters, so the rows are taken as independent."
+    return TrustCheck.create(INDEPENDENCE_TOPIC, True, text)
 
 
 def describe_prior(model: FittedModel) -> TrustCheck:
+    """The one verdict on the prior, which the fit computes and a saved model keeps."""
     notes = model.verdict.notes
     problems = [note for note in notes if note.code == "prior_decides"] or [
         note for note in notes if note.code in _SEPARATION_CODES
     ]
     if problems:
         return TrustCheck.create("Prior", False, problems[0])
+    if model.spec.learns_alpha:
+        return TrustCheck.create("Prior", True, "α is learned from the data.")
     return TrustCheck.create("Prior", True, "The data, not the prior, decide the reported effects.")

@@ -8,6 +8,7 @@ from bayes_neuron.common.arrays import Array
 from bayes_neuron.common.errors import InputError
 from bayes_neuron.common.formatting import format_list
 from bayes_neuron.common.messages import Message, create_warning
+from bayes_neuron.design.expressions import ROW_NAME
 from bayes_neuron.design.new_rows import NewRows
 from bayes_neuron.design.observations import Observations
 from bayes_neuron.model.fitted import Draws, FittedModel
@@ -20,12 +21,22 @@ MAX_DUPLICATE_SHARE = 0.05
 COINCIDENCE_FACTOR = 3
 
 
+def hide_row_levels(spec: ModelSpec, observations: Observations) -> Observations:
+    """Return training rows as they would be read from a new table, in which a row's own level is unknown."""
+    if ROW_NAME not in spec.variable_indices:
+        return observations
+    values = observations.values.copy()
+    values[:, spec.variable_indices[ROW_NAME]] = spec.get_variable(ROW_NAME).typical_value
+    return observations._replace(values=values)
+
+
 def compute_event_log_odds(spec: ModelSpec, draws: Draws, observations: Observations) -> float:
     """Return the mean log odds of the complete events: a fingerprint of the table that reveals no row."""
     rows = np.flatnonzero(observations.labels)
     rows = rows[~np.isnan(observations.values).any(axis=1)[rows]]
     weights = observations.frequencies[rows]
-    log_odds = compute_linear_predictor(spec, draws.compute_mean(), observations.values[rows])[:, 0]
+    values = hide_row_levels(spec, observations.select_rows(rows)).values
+    log_odds = compute_linear_predictor(spec, draws.compute_mean(), values)[:, 0]
     return float(weights @ log_odds / max(weights.sum(), 1))
 
 
@@ -70,8 +81,9 @@ def extract_observations(model: FittedModel, table: Table, rows: NewRows) -> tup
             " ".join(["The table has no row to score.", *messages, "It needs the inputs and the outcome."])
         )
     values = rows.values[is_record][is_used]
-    for name in {name: None for term in model.spec.group_terms for name in term.grouping_names}:
-        new_count = (values[:, model.spec.variable_indices[name]] < 0).sum()
+    for term in {term.grouping_names: term for term in model.spec.group_terms}.values():
+        name = ":".join(term.grouping_names)
+        new_count = (term.find_levels(model.spec.create_inputs(values)) < 0).sum()
         text = (
             f"{new_count:,} of the rows are in new groups of {name}, and {len(values) - new_count:,} in known groups."
         )

@@ -3,7 +3,7 @@
 import html
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,7 @@ from bayes_neuron.common.errors import InputError, parse_path
 from bayes_neuron.common.files import stage_output_files
 from bayes_neuron.common.formatting import format_count, format_list, format_number, format_probability, format_ratio
 from bayes_neuron.common.limits import validate_cell_count
-from bayes_neuron.common.messages import Verdict
+from bayes_neuron.common.messages import Message, Verdict
 from bayes_neuron.common.probability import compute_sigmoid
 from bayes_neuron.model.fitted import FittedModel
 from bayes_neuron.storage import netcdf
@@ -167,6 +167,7 @@ class Fit:
         *,
         table: Source | None = None,
         level: float = 0.95,
+        new_groups: bool | None = None,
         **reading: Any,
     ) -> pd.DataFrame:
         """Return an input's adjusted effect on the probability: every row is predicted under each value, and averaged.
@@ -188,20 +189,23 @@ class Fit:
             The rows to average over; by default the training rows.
         level
             The probability of the interval.
+        new_groups
+            Average over the population of groups (True), or over the observed ones (False). By default, over the
+            population of each grouping by which the input's slope varies.
         **reading
             As in `predict`.
         """
         from bayes_neuron.analysis import effects
 
         read_options = prediction.get_read_options(self.model, reading)
+        new_table = None
         if table is None:
             observations = self.require_training("an effect", "Pass the rows to average over as `table=`.").observations
-            return effects.estimate_effect(
-                self.model, observations.values, observations.frequencies, None, name, values, by, scale, level
-            )
-        new_table = read_table(table, self.model.spec.variable_indices, read_options)
-        rows, weights = effects.get_row_weights(self.model, new_table)
-        return effects.estimate_effect(self.model, rows, weights, new_table, name, values, by, scale, level)
+            rows, weights = observations.values, observations.frequencies
+        else:
+            new_table = read_table(table, self.model.spec.column_names, read_options)
+            rows, weights = effects.get_row_weights(self.model, new_table)
+        return effects.estimate_effect(self.model, rows, weights, new_table, name, values, by, scale, level, new_groups)
 
     def evaluate(
         self,
@@ -271,7 +275,7 @@ class Fit:
         names = dict.fromkeys(term.grouping_names[0] for term in reversed(self.model.spec.group_terms))
         if not names or (new_groups is not True and new_groups not in names):
             raise InputError(f"`new_groups=` needs a group term. The model has {format_list(names) or 'none'}.")
-        return next(iter(names)) if new_groups is True else new_groups
+        return self.report_data.main_group_name if new_groups is True else new_groups
 
     def build_pymc_model(self) -> "pm.Model":
         """Return the PyMC model of exactly this posterior. Its variable `w` holds the weights in the user's units."""
@@ -297,6 +301,13 @@ class Fit:
 
         return export_to_arviz(self.model, self.require_training("the log likelihood"))
 
+    def _list_failed_checks(self) -> list[Message]:
+        return self.report_data.failed_checks if self.training else list(self.model.failed_checks)
+
+    def get_checked_model(self) -> FittedModel:
+        """Return the model with its failed checks, which cannot be repeated once it is saved without its rows."""
+        return replace(self.model, failed_checks=tuple(self._list_failed_checks()))
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file, with no training rows, that `load` and ArviZ open.
 
@@ -307,7 +318,7 @@ class Fit:
         """
         path = parse_path("path", path)
         with stage_output_files(path.parent, [self.path if self.training else None]) as directory:
-            netcdf.write_model(self.model, directory / path.name)
+            netcdf.write_model(self.get_checked_model(), directory / path.name)
 
     def _format_tables(self) -> tuple[str, list[pd.DataFrame]]:
         """Return a heading, the leading odds ratios, and any group sds, as text."""
@@ -322,7 +333,7 @@ class Fit:
             tables.append(sds.map(format_number).set_axis(["log odds", "2.5%", "97.5%"], axis=1))
         weight_count = len(spec.weight_names) - 1
         heading = (
-            f"Odds ratios for {spec.outcome}, from {format_count(len(spec.variables), 'input')} and "
+            f"Odds ratios for {spec.outcome}, from {format_count(len(spec.column_names), 'input')} and "
             f"{format_count(self.model.metadata.rows_used, 'row')}"
         )
         if len(steps) < weight_count:
@@ -336,14 +347,18 @@ class Fit:
         heading, tables = self._format_tables()
         return "\n".join([heading, *(table.to_string() for table in tables)])
 
+    def _format_failed_checks(self) -> list[str]:
+        return [f"Failed check ({check.code}): {check}" for check in self._list_failed_checks()]
+
     def __repr__(self) -> str:
-        return f"{self.format_overview()}\n{self.verdict}"
+        return "\n".join([*self._format_failed_checks(), self.format_overview(), str(self.verdict)])
 
     def _repr_html_(self) -> str:
         heading, tables = self._format_tables()
         verdict = html.escape(str(self.verdict)).replace("\n", "<br>")
         body = "".join(table.to_html(border=0) for table in tables)
-        return f'<div class="tex2jax_ignore"><p><b>{html.escape(heading)}</b></p>{body}<p>{verdict}</p></div>'
+        checks = "".join(f"<p>{html.escape(line)}</p>" for line in self._format_failed_checks())
+        return f'<div class="tex2jax_ignore">{checks}<p><b>{html.escape(heading)}</b></p>{body}<p>{verdict}</p></div>'
 
 
 def load(path: str | os.PathLike[str]) -> Fit:

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_neuron.analysis.estimation import convert_to_draws
-from bayes_neuron.analysis.sensitivity import find_prior_driven_weights
+from bayes_neuron.analysis.estimation import convert_result, convert_to_draws
+from bayes_neuron.analysis.sensitivity import compute_prior_energies, find_prior_driven_weights
 from bayes_neuron.analysis.specification import Alpha
 from bayes_neuron.analysis.unseen_rows import compute_event_log_odds
 from bayes_neuron.api.fit import Fit
@@ -51,7 +51,10 @@ def _diagnose_result(spec: ModelSpec, result: SamplingResult) -> tuple[pd.DataFr
     if spec.sd_names:
         summarized = np.concatenate([summarized, result.sds], axis=2)
     tables = [compute_diagnostics(summarized, spec.summary_names)]
-    blocks = {"a smooth term's weight": result.weights[..., weight_count:]}
+    blocks = {
+        "a smooth term's weight": result.weights[..., spec.smooth_columns],
+        "a correction for missing values": result.weights[..., spec.correction_columns],
+    }
     blocks |= {f"a level of {term.name}": levels for term, levels in zip(spec.group_terms, result.levels, strict=True)}
     for description, draws in blocks.items():
         if draws.shape[2]:
@@ -72,9 +75,13 @@ def _build_idata(spec: ModelSpec, result: SamplingResult, options: SamplerOption
         variables["sd"] = create_variable(result.sds * get_sd_unit_scales(spec), "term", term_names)
     if spec.learns_alpha:
         variables["alpha"] = xr.DataArray(result.sds[..., 0] ** -2, dims=("chain", "draw"))
-    if smooth_terms := spec.dense_terms[len(spec.linear_terms) :]:
-        labels = [f"{term.name}[{column}]" for term in smooth_terms for column in term.column_names]
-        variables["smooth"] = create_variable(result.weights[..., weight_count:], "basis", labels)
+    for name, dimension, terms, columns in (
+        ("smooth", "basis", spec.smooth_terms, spec.smooth_columns),
+        ("correction", "corrected_weight", spec.correction_terms, spec.correction_columns),
+    ):
+        if terms:
+            labels = [f"{term.name}[{column}]" for term in terms for column in term.column_names]
+            variables[name] = create_variable(result.weights[..., columns], dimension, labels)
     for name, term, levels in zip(get_level_variable_names(spec), spec.group_terms, result.levels, strict=True):
         variables[name] = create_variable(levels, f"{name}_level", get_level_labels(spec, term))
     tree = build_datatree(
@@ -94,16 +101,18 @@ def sample_prepared_model(prepared: PreparedModel, options: SamplerOptions) -> F
     training_set = prepared.training.training_set
     observations = training_set.observations
     assessments = []
+    prior_energies = []
 
-    def convert_result(result: SamplingResult) -> SamplingResult:
-        return replace(result, weights=prepared.weight_map.convert_weights(result.weights, in_place=True))
+    def transform_result(result: SamplingResult) -> SamplingResult:
+        prior_energies.append(compute_prior_energies(spec, prepared.weight_map, result.weights))
+        return convert_result(result, prepared.posterior, prepared.weight_map)
 
     def is_converged(result: SamplingResult) -> bool:
         assessments.append(_diagnose_result(spec, result))
         return assessments[-1][1].ok
 
     draw_count = DEFAULT_DRAW_COUNT if prepared.training.base_spec is None else FLEXIBLE_DRAW_COUNT
-    result = run_sampler(prepared.posterior, options, convert_result, is_converged, draw_count)
+    result = run_sampler(prepared.posterior, options, transform_result, is_converged, draw_count)
     diagnostics, verdict = assessments[-1]
     changed_options = {
         name: getattr(options, name)
@@ -124,7 +133,7 @@ def sample_prepared_model(prepared: PreparedModel, options: SamplerOptions) -> F
     )
     model = FittedModel(spec, _build_idata(spec, result, options), diagnostics, verdict, metadata)
     notes = prepared.messages + verdict.notes
-    if names := find_prior_driven_weights(model):
+    if names := find_prior_driven_weights(model, np.hstack(prior_energies).ravel()):
         text = f"The prior, more than the data, decides the effect of {format_list(names, 4)}."
         notes.append(create_warning("prior_decides", text))
     return Fit(replace(model, verdict=Verdict(verdict.problems, notes)), prepared.training, training_set.path)

@@ -14,6 +14,7 @@ from bayes_neuron.api.fit import Fit
 from bayes_neuron.common.arrays import Array
 from bayes_neuron.common.errors import InputError
 from bayes_neuron.common.messages import Message, Verdict
+from bayes_neuron.design.variables import CategoricalVariable
 
 # Stacking has no frequency weights, so counted rows are written out, thinned to at most this many cases.
 MAX_STACKING_CASES = 200_000
@@ -41,6 +42,27 @@ class ModelComparison(pd.DataFrame):
         return f"The models {best} and {second} predict about equally well: {best} leads by {gap}."
 
 
+def _find_reordered_column(first: Fit, second: Fit) -> str | None:
+    """Return an input that has the same values in both fits, but in another order."""
+    first_inputs, second_inputs = (
+        fit.require_training("compare_models").training_set.inputs for fit in (first, second)
+    )
+    for name in first_inputs.indices:
+        if name not in second_inputs.indices:
+            continue
+        columns = []
+        for fit, inputs in ((first, first_inputs), (second, second_inputs)):
+            column = pd.Series(inputs.get_values(name))
+            variable = fit.model.spec.get_variable(name)
+            if isinstance(variable, CategoricalVariable):  # the levels' indices depend on the reference
+                column = column.map(dict(enumerate(variable.levels)))
+            columns.append(column)
+        sorted_columns = [column.sort_values(ignore_index=True) for column in columns]
+        if not columns[0].equals(columns[1]) and sorted_columns[0].equals(sorted_columns[1]):
+            return name
+    return None
+
+
 def _validate_same_rows(fits: Mapping[str, Fit]) -> None:
     (first_name, first), *others = fits.items()
     expected = first.require_training("compare_models").observations
@@ -61,6 +83,11 @@ def _validate_same_rows(fits: Mapping[str, Fit]) -> None:
                 f"{first_name} and {name} were fitted to different rows or outcomes "
                 f"({first.model.metadata.rows_used:,} and "
                 f'{fit.model.metadata.rows_used:,} rows). Fit both to one table, without `missing="drop"`.'
+            )
+        if column := _find_reordered_column(first, fit):
+            raise InputError(
+                f"{first_name} and {name} were fitted to rows in different orders: their values of {column} do not "
+                "line up. Fit both to one table, in one order."
             )
 
 

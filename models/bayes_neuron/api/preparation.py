@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
-import numpy as np
 import pyarrow
 
 from bayes_neuron.analysis import data_checks
-from bayes_neuron.analysis.estimation import build_posterior, estimate_moderation
-from bayes_neuron.analysis.specification import Alpha, build_spec, validate_alpha
-from bayes_neuron.analysis.term_selection import select_terms
+from bayes_neuron.analysis.estimation import build_posterior
+from bayes_neuron.analysis.model_building import build_model
+from bayes_neuron.analysis.specification import Alpha, validate_alpha
 from bayes_neuron.common.errors import InputError, reject_unknown_arguments
 from bayes_neuron.common.messages import Message, logger, select_warnings
 from bayes_neuron.design.factor_fitting import Scaling
@@ -45,8 +44,10 @@ def _choose_alpha_by_evidence(spec: ModelSpec, training: TrainingData) -> tuple[
         raise InputError(
             '`alpha="evidence"` needs a model without group or smooth terms. Use `alpha="learn"`, or `groups=[]`.'
         )
-    posterior = build_posterior(replace(spec, priors={}), training)[0]
-    best = maximize_evidence(posterior, np.arange(len(posterior.precisions)) >= (spec.scaling is not Scaling.RAW))
+    posterior, weight_map = build_posterior(replace(spec, priors={}), training)
+    has_alpha = weight_map.term_indices < len(spec.linear_terms)
+    has_alpha[0] = spec.scaling is Scaling.RAW
+    best = maximize_evidence(posterior, has_alpha)
     text = f"The evidence chose α = {best.alpha:.3g}."
     if best.at_edge:
         meaning = "the inputs tell little about the outcome" if best.alpha > 1 else "the data favour huge weights"
@@ -89,32 +90,26 @@ def prepare_model(
     read_options = ReadOptions.from_arguments(**{name: arguments.pop(name, None) for name in _READ_ARGUMENTS})
     options = DesignOptions(**arguments)
     if options.flexible and alpha == "evidence":
-        raise InputError('`flexible=True` learns its precisions. Remove `alpha="evidence"`.')
+        raise InputError('`alpha="evidence"` needs a model without smooth terms. Remove it or `flexible=True`.')
     training_set = read_training_set(source, options, read_options)
     pyarrow.default_memory_pool().release_unused()  # the text cells, which take more memory than the model
-    observations = training_set.observations
-    messages = list(training_set.messages)
-    for warning in select_warnings(messages):
+    for warning in select_warnings(training_set.messages):
         logger.warning(warning)
     with limit_blas_threads():
-        spec = build_spec(training_set, alpha, priors, options.raw, options.missing == "impute")
-        base_spec = None
-        if options.flexible:
-            has_free_weights = len(spec.weight_names) > 1 + len(spec.priors)
-            base_spec = replace(spec, learns_alpha=has_free_weights and alpha in (None, "learn"))
-            spec, selection_messages = select_terms(base_spec, training_set)
-            learned = ' and `alpha="learn"`' if spec.learns_alpha else ""
-            text = f'The flexible model chose `formula="{spec.formula}"`{learned}, which can be edited and run again.'
-            messages += [*selection_messages, Message("flexible_formula", text)]
-        training = TrainingData(training_set, estimate_moderation(spec, observations), base_spec, cores)
+        spec, training, model_messages = build_model(training_set, options, alpha, priors)
+        training = replace(training, cores=cores)
+        training_set = training.training_set
+        observations = training.observations
+        messages = training_set.messages + training_set.describe_excluded_columns() + model_messages
         if alpha == "evidence":
             spec, message = _choose_alpha_by_evidence(spec, training)
             messages.append(message)
         posterior, weight_map = build_posterior(spec, training)
         messages += data_checks.describe_imputation(spec, observations, training_set.missing_counts)
-        messages += data_checks.check_redundant_columns(spec, observations)
-        messages += data_checks.check_separation(spec, observations, posterior)
-    if any(term.factors for term in spec.group_terms):
+        messages += data_checks.check_redundant_columns(spec, observations, training.specs)
+        messages += data_checks.check_separation(spec, observations, posterior, weight_map)
+    intercept_names = {term.grouping_names for term in spec.group_terms if not term.factors}
+    if any(term.factors and term.grouping_names in intercept_names for term in spec.group_terms):
         messages.append(
             Message(
                 "independent_slopes",

@@ -192,6 +192,11 @@ def build_parser() -> argparse.ArgumentParser:
         help="each is compared with the first (default: the levels, or the quartiles)",
     )
     command.add_argument("--by", metavar="COLUMN", help="give each subgroup of this column its own estimate")
+    command.add_argument(
+        "--new-groups",
+        action=argparse.BooleanOptionalAction,
+        help="average over the population of groups, or the observed ones (default: the former for a varying slope)",
+    )
     command.add_argument("--scale", help="difference (default), ratio or odds_ratio")
     command.add_argument("--level", type=float, help="the probability of the interval (default: 0.95)")
     command.add_argument(

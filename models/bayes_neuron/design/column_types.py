@@ -21,6 +21,8 @@ from bayes_neuron.tables.text import get_label_key, normalize_text
 # A text column with at most this many distinct values may be a category though most of them are numbers.
 MAX_CODED_LEVEL_COUNT = 12
 MAX_BAND_COUNT = 25
+# An identifier with at most this many levels, such as that of a site, is a category.
+MAX_IDENTIFIER_CATEGORY_SIZE = 4
 MIN_SERIAL_LENGTH = 30
 # Increasing integers are identifiers if they fill at least this share of their range.
 MIN_SERIAL_DENSITY = 0.1
@@ -101,20 +103,18 @@ def _is_padded_code(column: Column) -> bool:
     return column.has_leading_zeros() and not _has_fractions(column.labels.texts)
 
 
-def parse_numeric_column(column: Column, detect_codes: bool) -> TypedColumn:
+def parse_numeric_column(column: Column, detect_codes: bool, counts: Array | None) -> TypedColumn:
     numbers, symbol = column.parse_numbers_strictly(
         "Correct or clear such cells, or name the column in `categories=` or `exclude=`."
     )
-    attributes: dict[str, object] = {
-        "symbol": symbol,
-        "decimal_mark": numbers.decimal_mark,
-        "has_missing_codes": detect_codes,
-    }
+    attributes: dict[str, object] = {"symbol": symbol, "decimal_mark": numbers.decimal_mark}
     typed = TypedColumn(column.name, numbers.values, attributes=attributes)
     messages = []
     if symbol == "%":
         messages.append(Message("percentages", f"The percentages in {column.name} are read as fractions: 45% is 0.45."))
-    if detect_codes and len(typed.present_values) and (codes := find_missing_codes(typed.present_values)):
+    counts = None if counts is None else counts[~np.isnan(typed.values)]
+    if detect_codes and len(typed.present_values) and (codes := find_missing_codes(typed.present_values, counts)):
+        attributes["missing_codes"] = codes
         is_code = np.isin(typed.values, codes)
         typed = replace(typed, values=np.where(is_code, np.nan, typed.values))
         text = (
@@ -191,7 +191,7 @@ def explain_identifier(column: TypedColumn, counts: Array | None) -> str | None:
         return None
     values = column.present_values
     if column_names.is_identifier_name(column.name):
-        return "an identifier" if len(pd.unique(values)) > 2 else None
+        return "an identifier" if len(pd.unique(values)) > MAX_IDENTIFIER_CATEGORY_SIZE else None
     is_long = counts is None and len(values) >= MIN_SERIAL_LENGTH
     span = np.ptp(values) + 1
     is_dense = is_long and len(values) <= span <= len(values) / MIN_SERIAL_DENSITY
@@ -216,4 +216,5 @@ def _explain_text_identifier(column: TypedColumn, levels: list[str], counts: Arr
         return "free text"
     if len(levels) > max(10, case_count / 2) or len(levels) == case_count > 4:
         return "an identifier or free text"
-    return "an identifier" if len(levels) > 2 and column_names.is_identifier_name(column.name) else None
+    is_many = len(levels) > MAX_IDENTIFIER_CATEGORY_SIZE
+    return "an identifier" if is_many and column_names.is_identifier_name(column.name) else None

@@ -1,5 +1,6 @@
 """A fitted design: how a table becomes columns. It holds no rows."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -8,26 +9,45 @@ import numpy as np
 
 from bayes_neuron.common.arrays import Array, iter_chunk_slices
 from bayes_neuron.common.formatting import deduplicate_names
-from bayes_neuron.design.expressions import Expression, Inputs
-from bayes_neuron.design.imputation import Imputer
+from bayes_neuron.common.probability import compute_sigmoid
+from bayes_neuron.design.expressions import ROW_NAME, Expression, Inputs
+from bayes_neuron.design.imputation import Imputer, get_nodes
 from bayes_neuron.design.model_data import GroupIndex, ModelData
 from bayes_neuron.design.observations import Observations
 from bayes_neuron.design.outcome import Outcome
 from bayes_neuron.design.terms.base import Term
+from bayes_neuron.design.terms.correction import CorrectionTerm
 from bayes_neuron.design.terms.group import GroupTerm
 from bayes_neuron.design.terms.linear import LinearTerm
-from bayes_neuron.design.variables import Variable
+from bayes_neuron.design.terms.smooth import SmoothTerm
+from bayes_neuron.design.variables import NumericVariable, Variable
+
+# Beyond this, the sigmoid is an exponential to within rounding.
+MAX_LOG_ODDS = 30.0
 
 
 class Moderation(NamedTuple):
     """How training rows with missing values enter the likelihood.
 
-    Such a row is the mean of its completions, multiplied by MacKay's κ = (1 + πs²/8)^−½, where s² is the variance
-    of the linear predictor over the completions under `pilot_weights`.
+    Such a row's probability is the mean over its completions. Its log odds are linearised at a pilot fit: they are κ
+    times those of the mean completion, plus an offset. Without a pilot fit, κ is 1.
     """
 
     completion_count: int
-    pilot_weights: Array | None = None
+    pilot_weights: Array | None = None  # of the reported columns
+    pilot_levels: tuple[Array, ...] = ()  # of each group term
+    pilot_sds: tuple[float, ...] = ()  # of each group term
+
+
+def _linearize_mixture(log_odds: Array) -> tuple[Array, Array]:
+    """Return κ and the offset with which logit(mean σ(log odds)) follows a shift of log odds (rows, completions)."""
+    means = log_odds.mean(axis=1, keepdims=True)
+    centers = means.clip(-MAX_LOG_ODDS, MAX_LOG_ODDS)
+    log_odds = centers + (log_odds - means).clip(-MAX_LOG_ODDS, MAX_LOG_ODDS)
+    events = compute_sigmoid(log_odds)
+    others = compute_sigmoid(-log_odds)
+    kappas = (events * others).mean(axis=1) / events.mean(axis=1) / others.mean(axis=1)
+    return kappas, np.log(events.mean(axis=1) / others.mean(axis=1)) - kappas * centers[:, 0]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +56,7 @@ class Design:
 
     outcome: Outcome
     variables: list[Variable]
-    terms: list[Term]  # fixed priors first; group terms last, in ascending order of level count
+    terms: list[Term]  # linear, smooth, corrections, then group terms in ascending order of level count
     offsets: list[Expression] = field(default_factory=list)
     imputer: Imputer | None = None
     # For each interaction of categories: its variables, and the combinations of levels that training had.
@@ -46,6 +66,11 @@ class Design:
     def variable_indices(self) -> dict[str, int]:
         return {variable.name: index for index, variable in enumerate(self.variables)}
 
+    @property
+    def column_names(self) -> list[str]:
+        """The columns that a new table must have."""
+        return [name for name in self.variable_indices if name != ROW_NAME]
+
     @cached_property
     def dense_terms(self) -> list[Term]:
         return [term for term in self.terms if not isinstance(term, GroupTerm)]
@@ -53,6 +78,28 @@ class Design:
     @cached_property
     def linear_terms(self) -> list[LinearTerm]:
         return [term for term in self.terms if isinstance(term, LinearTerm)]
+
+    @cached_property
+    def smooth_terms(self) -> list[SmoothTerm]:
+        return [term for term in self.terms if isinstance(term, SmoothTerm)]
+
+    @cached_property
+    def correction_terms(self) -> list[CorrectionTerm]:
+        return [term for term in self.terms if isinstance(term, CorrectionTerm)]
+
+    @property
+    def smooth_columns(self) -> slice:
+        return slice(self.column_starts[len(self.linear_terms)], self.correction_columns.start)
+
+    @property
+    def correction_columns(self) -> slice:
+        return slice(self.column_starts[len(self.linear_terms) + len(self.smooth_terms)], None)
+
+    @cached_property
+    def numeric_grouping_names(self) -> list[str]:
+        """The numbers that have a slope, and whose values are also the levels of a group term."""
+        names = dict.fromkeys(name for term in self.group_terms for name in term.grouping_names)
+        return [name for name in names if isinstance(self.get_variable(name), NumericVariable)]
 
     @cached_property
     def group_terms(self) -> list[GroupTerm]:
@@ -75,9 +122,10 @@ class Design:
 
     @cached_property
     def term_indices_by_variable(self) -> dict[str, list[int]]:
+        """The terms through which each variable acts. A correction belongs to none."""
         indices: dict[str, list[int]] = {name: [] for name in self.variable_indices}
         for index, term in enumerate(self.terms):
-            for name in term.variable_names:
+            for name in () if isinstance(term, CorrectionTerm) else dict.fromkeys(term.variable_names):
                 indices[name].append(index)
         return indices
 
@@ -87,6 +135,10 @@ class Design:
 
     def get_variable(self, name: str) -> Variable:
         return self.variables[self.variable_indices[name]]
+
+    def find_group_terms(self, grouping_names: Collection[str]) -> list[int]:
+        """Return the indices among `group_terms` of those that group by any of these variables."""
+        return [i for i, term in enumerate(self.group_terms) if not set(term.grouping_names).isdisjoint(grouping_names)]
 
     def get_term_columns(self, term_index: int) -> slice:
         return slice(*self.column_starts[term_index : term_index + 2])
@@ -108,33 +160,70 @@ class Design:
             columns[:, start:stop] = term.build_columns(inputs)
         return columns
 
+    def build_completed_columns(self, inputs: Inputs, completion_count: int) -> Array:
+        """Return the columns of `complete_inputs`. A correction has one value for all completions of a row."""
+        columns = self.build_columns(inputs)
+        for column in columns.T[self.correction_columns]:
+            column[:] = np.repeat(column.reshape(-1, completion_count).mean(axis=1), completion_count)
+        return columns
+
     def compute_offset(self, inputs: Inputs) -> Array:
         return sum((expression.evaluate(inputs) for expression in self.offsets), np.zeros(len(inputs.values)))
-
-    def _build_all_columns(self, inputs: Inputs) -> list[Array]:
-        multipliers = [term.build_columns(inputs) for term in self.group_terms]
-        return [self.build_columns(inputs), self.compute_offset(inputs)[:, None], *multipliers]
 
     def build_model_data(self, observations: Observations, moderation: Moderation) -> ModelData:
         """Return the observations as they enter the likelihood, in reported columns."""
         values = observations.values
         inputs = self.create_inputs(values)
-        blocks = self._build_all_columns(inputs)
+        data = self._build_rows(inputs, self.build_columns(inputs), [t.find_levels(inputs) for t in self.group_terms])
+        assert data.offset is not None
         incomplete_rows = np.flatnonzero(np.isnan(values).any(axis=1))
         count = moderation.completion_count
         # Each chunk has a cost per term, so a wide table gets larger chunks.
-        for chunk in iter_chunk_slices(len(incomplete_rows), count * min(blocks[0].shape[1], 200), 1_000_000):
+        for chunk in iter_chunk_slices(len(incomplete_rows), count * min(data.design.shape[1], 200), 1_000_000):
             rows = incomplete_rows[chunk]
-            completed_blocks = self._build_all_columns(self.complete_inputs(values[rows], count))
-            kappas = np.ones(len(rows))
-            if moderation.pilot_weights is not None:
-                log_odds = completed_blocks[0] @ moderation.pilot_weights + completed_blocks[1][:, 0]
-                kappas = (1 + np.pi / 8 * log_odds.reshape(-1, count).var(axis=1)) ** -0.5
-            for block, completed in zip(blocks, completed_blocks, strict=True):
-                block[rows] = (completed.T.reshape(-1, len(rows), count) @ np.full(count, 1 / count) * kappas).T
-        groups = []
-        for term, multipliers in zip(self.group_terms, blocks[2:], strict=True):
-            levels = term.find_levels(inputs)
-            groups.append(GroupIndex(np.maximum(levels, 0), multipliers[:, 0] * (levels >= 0), term.level_count))
-        offset = blocks[1][:, 0] if self.offsets else None
-        return ModelData(blocks[0], observations.labels, observations.counts, offset, tuple(groups))
+            moderated = self._moderate_rows(values[rows], moderation)
+            data.design[rows] = moderated.design
+            data.offset[rows] = moderated.offset
+            for group, moderated_group in zip(data.groups, moderated.groups, strict=True):
+                group.multipliers[rows] = moderated_group.multipliers
+        groups = tuple(
+            GroupIndex(np.maximum(levels, 0), multipliers * (levels >= 0), level_count)
+            for levels, multipliers, level_count in data.groups
+        )
+        offset = data.offset if self.offsets or len(incomplete_rows) else None
+        return ModelData(data.design, observations.labels, observations.counts, offset, groups)
+
+    def _build_rows(self, inputs: Inputs, columns: Array, levels: list[Array]) -> ModelData:
+        """Return rows without labels, in which an unknown level is negative."""
+        groups = tuple(
+            GroupIndex(term_levels, term.build_columns(inputs)[:, 0], term.level_count)
+            for term, term_levels in zip(self.group_terms, levels, strict=True)
+        )
+        return ModelData(columns, np.zeros(0), None, self.compute_offset(inputs), groups)
+
+    def _moderate_rows(self, values: Array, moderation: Moderation) -> ModelData:
+        count = moderation.completion_count
+        inputs = self.complete_inputs(values, count)
+        levels = [term.find_levels(self.create_inputs(values)) for term in self.group_terms]
+        completed = self._build_rows(inputs, self.build_completed_columns(inputs, count), levels)
+        assert completed.offset is not None
+        kappas = np.ones(len(values))
+        offsets = np.zeros(len(values))
+        if moderation.pilot_weights is not None:
+            log_odds = (completed.design @ moderation.pilot_weights + completed.offset).reshape(-1, count)
+            # The last nodes are nearly uncorrelated with those of the imputed values.
+            scores = get_nodes(count, len(levels) + 3)[1][3:]
+            for index, group in enumerate(completed.groups):
+                known_effects = moderation.pilot_levels[index][np.maximum(group.levels, 0), None]
+                effects = np.where(
+                    group.levels[:, None] < 0, moderation.pilot_sds[index] * scores[index], known_effects
+                )
+                log_odds += effects * group.multipliers.reshape(-1, count)
+            kappas, offsets = _linearize_mixture(log_odds)
+
+        def average_completions(block: Array) -> Array:
+            return (block.T.reshape(*block.shape[1:], len(values), count) @ np.full(count, 1 / count) * kappas).T
+
+        groups = tuple(group._replace(multipliers=average_completions(group.multipliers)) for group in completed.groups)
+        offsets += average_completions(completed.offset)
+        return completed._replace(design=average_completions(completed.design), offset=offsets, groups=groups)

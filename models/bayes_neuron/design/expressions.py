@@ -2,7 +2,7 @@
 
 import calendar
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,10 @@ from bayes_neuron.common.arrays import Array
 
 VARIABLE = "variable"
 CONSTANT = "constant"
+SCALE = "scale"
+POLY = "poly"
+# The grouping variable whose levels are the rows of the training table. No column holds it.
+ROW_NAME = "row()"
 _DAYS_FROM_MONDAY_TO_EPOCH = 3
 
 
@@ -50,6 +54,8 @@ class Inputs(NamedTuple):
 
 
 def quote_name(name: str) -> str:
+    if name == ROW_NAME:
+        return name
     is_plain = name[:1].isalpha() and name.replace(".", "_").isidentifier() and name not in ("True", "False", "None")
     return name if is_plain else f"`{name}`"
 
@@ -57,7 +63,9 @@ def quote_name(name: str) -> str:
 @dataclass(frozen=True)
 class Expression:
     operation: str
-    operands: tuple[Any, ...]  # a name, a number, or expressions
+    operands: tuple[Any, ...]  # a name, a number, or expressions; for POLY, an expression, the degree and the column
+    # For SCALE and POLY, once fitted: a centre, then a polynomial in the deviation from it, highest power first.
+    polynomial: tuple[float, ...] = field(default=(), compare=False)
 
     @classmethod
     def from_name(cls, name: str) -> "Expression":
@@ -69,7 +77,14 @@ class Expression:
 
     @property
     def label(self) -> str:
+        if self.operation == POLY:
+            return f"{self.format_formula()}{self.operands[2]}"
         return self.operands[0] if self.is_variable else self.format_formula()
+
+    @property
+    def is_lower_poly_column(self) -> bool:
+        """Whether the formula text of a later column already implies this one."""
+        return self.operation == POLY and self.operands[2] < self.operands[1]
 
     @property
     def variable_names(self) -> list[str]:
@@ -88,6 +103,8 @@ class Expression:
         if self.operation == CONSTANT:
             return np.full(len(inputs.values), float(self.operands[0]))
         with np.errstate(all="ignore"):
+            if self.polynomial:
+                return np.polyval(self.polynomial[1:], self.operands[0].evaluate(inputs) - self.polynomial[0])
             return _FUNCTIONS[self.operation](*(operand.evaluate(inputs) for operand in self.operands))
 
     def format_formula(self) -> str:
@@ -97,7 +114,9 @@ class Expression:
         if self.is_variable:
             return quote_name(self.operands[0])
         if self.operation == CONSTANT:
-            return np.format_float_positional(self.operands[0], trim="-")
+            return repr(self.operands[0]).removesuffix(".0")
+        if self.operation == POLY:
+            return f"poly({self.operands[0].format_arithmetic()}, {self.operands[1]})"
         if self.operation not in OPERATORS:
             return f"{self.operation}({self.operands[0].format_arithmetic()})"
         precedence = _PRECEDENCES[self.operation]
@@ -110,6 +129,8 @@ class Expression:
         return f"({text})" if precedence < outer_precedence else text
 
     def to_record(self) -> list[Any]:
+        if self.polynomial:
+            return [self.operation, self.operands[0].to_record(), list(self.polynomial), *self.operands[1:]]
         return [self.operation, *(item.to_record() if isinstance(item, Expression) else item for item in self.operands)]
 
     @classmethod
@@ -117,6 +138,8 @@ class Expression:
         operation, *operands = record
         if operation in (VARIABLE, CONSTANT):
             return cls(operation, tuple(operands))
+        if operation in (SCALE, POLY):
+            return cls(operation, (cls.from_record(operands[0]), *operands[2:]), tuple(operands[1]))
         if operation not in _FUNCTIONS:
             raise ValueError(f"Unknown operation {operation!r}")
         return cls(operation, tuple(map(cls.from_record, operands)))

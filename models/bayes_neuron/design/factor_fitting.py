@@ -9,10 +9,11 @@ from bayes_neuron.common.arrays import Array
 from bayes_neuron.common.errors import InputError
 from bayes_neuron.common.limits import MAX_CATEGORY_LEVELS
 from bayes_neuron.design.expressions import CALENDAR_LEVELS, Expression, Inputs
-from bayes_neuron.design.factors import BasisFactor, CategoricalFactor, NumericFactor
+from bayes_neuron.design.factors import BasisFactor, CategoricalFactor, Factor, NumericFactor
 from bayes_neuron.design.term_specs import Operand
 from bayes_neuron.design.variables import (
     CategoricalVariable,
+    NumericVariable,
     Variable,
     compute_mean_and_sd,
     is_two_valued,
@@ -22,6 +23,12 @@ from bayes_neuron.tables.text import normalize_text
 
 IQR_PER_SD = 1.349
 KNOT_COUNT = 65
+# A curve's own end slopes set in over this share of the ranks, with this prior sd per robust sd of the input.
+TAIL_SHARE = 0.25
+TAIL_SLOPE_SD = 1.0
+# An end slope is that of the chord over this share of the range. It continues for this many ranges.
+END_CHORD_SHARE = 0.05
+EXTRAPOLATION_RANGE_COUNT = 10_000
 
 
 class Scaling(StrEnum):
@@ -57,6 +64,29 @@ def compute_robust_scale(values: Array, counts: Array | None, sd: float) -> tupl
     return float(median), float(min(sd, scale))
 
 
+def compute_ranks(masses: Array) -> Array:
+    """Return positions in (0, 1) for sorted values. The square root keeps a heavily tied one from filling the axis."""
+    widths = np.sqrt(masses)
+    return (np.cumsum(widths) - widths / 2) / widths.sum()
+
+
+def _tabulate_tails(knots: Array, ranks: Array) -> Array:
+    """Return a column for each end that is zero in the middle, and whose slope grows towards that end."""
+    midpoints = (ranks[1:] + ranks[:-1]) / 2
+    lower, upper = (np.diff(knots) * np.maximum(1 - side / TAIL_SHARE, 0) for side in (midpoints, 1 - midpoints))
+    columns = [np.append(np.cumsum(lower[::-1])[::-1], 0), np.append(0, np.cumsum(upper))]
+    return TAIL_SLOPE_SD * np.column_stack(columns)
+
+
+def _extend_ends(knots: Array, table: Array) -> tuple[Array, Array]:
+    """Add a distant knot at each end, so that interpolation continues every column along its end slope."""
+    inner = knots[[0, -1]] + END_CHORD_SHARE * np.ptp(knots) * np.array([1, -1])
+    chords = table[[0, -1]] - np.column_stack([np.interp(inner, knots, column) for column in table.T])
+    first, last = table[[0, -1]] + chords * EXTRAPOLATION_RANGE_COUNT / END_CHORD_SHARE
+    distance = EXTRAPOLATION_RANGE_COUNT * np.ptp(knots)
+    return np.r_[knots[0] - distance, knots, knots[-1] + distance], np.vstack([first, table, last])
+
+
 @dataclass(frozen=True)
 class FactorFitter:
     variables: dict[str, Variable]
@@ -84,15 +114,28 @@ class FactorFitter:
     def fit_factor(self, operand: Operand) -> NumericFactor | CategoricalFactor:
         if self.is_categorical(operand):
             return self.fit_categorical(operand.expression)
-        values, counts = self.get_present_values(operand.expression)
+        return NumericFactor(operand.expression, *self.fit_scale(*self.get_present_values(operand.expression)))
+
+    def fit_scale(self, values: Array, counts: Array | None) -> tuple[float, float]:
+        """Return the centre and the scale of numbers without gaps."""
         if self.scaling is Scaling.RAW:
-            return NumericFactor(operand.expression, 0.0, 1.0)
+            return 0.0, 1.0
         center, scale = compute_mean_and_sd(values, counts)
         if is_two_valued(values):
-            scale = float(values.max() - values.min())
-        elif self.scaling is Scaling.ROBUST:
-            center, scale = compute_robust_scale(values, counts, scale)
-        return NumericFactor(operand.expression, center, scale)
+            return center, float(values.max() - values.min())
+        if self.scaling is Scaling.ROBUST:
+            return compute_robust_scale(values, counts, scale)
+        return center, scale
+
+    def compute_variance(self, factor: Factor) -> float:
+        """Return the total variance of a factor's standardized columns, with 1 for any number of three values."""
+        if isinstance(factor, CategoricalFactor):
+            variance = 1 - float(np.square(factor.centers).sum())
+            return variance / 2 if len(factor.levels) == 2 else variance
+        variable = self.variables[factor.expression.label] if factor.expression.is_variable else None
+        if isinstance(variable, NumericVariable) and variable.is_binary:
+            return (variable.sd / (variable.maximum - variable.minimum)) ** 2
+        return 1.0
 
     def fit_categorical(self, expression: Expression) -> CategoricalFactor:
         variable = self.variables[expression.label] if expression.is_variable else None
@@ -119,10 +162,11 @@ class FactorFitter:
             expression, codes, levels, [0.0] * len(levels) if self.scaling is Scaling.RAW else shares
         )
 
-    def fit_basis(self, operand: Operand, size: int, decay: float, removes_slope: bool) -> BasisFactor:
+    def fit_basis(self, operand: Operand, size: int, decay: float, is_curve: bool) -> BasisFactor:
         """Tabulate centred cosines of the rank, scaled by frequency**−decay. A category gets centred indicators.
 
-        With `removes_slope` the columns are uncorrelated with the value, so that a slope beside them keeps its meaning.
+        With `is_curve`, two more columns free the slopes at the ends, which continue beyond the range. All columns are
+        then uncorrelated with the value, so that a slope beside them keeps its meaning.
         """
         expression = operand.expression
         if self.is_categorical(operand):
@@ -140,13 +184,15 @@ class FactorFitter:
         upper_weights = weights * (positions - lower)
         masses = np.bincount(lower, weights - upper_weights, len(knots)) + np.bincount(lower + 1, upper_weights)
         masses /= masses.sum()
-        # The square root keeps a heavily tied value, such as zero, from taking up most of the axis.
-        widths = np.sqrt(masses)
-        ranks = (np.cumsum(widths) - widths / 2) / widths.sum()
+        ranks = compute_ranks(masses)
         frequencies = np.arange(1, min(size, len(knots) - 1) + 1)
         table = np.sqrt(2) * np.cos(np.pi * np.outer(ranks, frequencies)) / frequencies**decay
+        if is_curve:
+            scale = compute_robust_scale(values, counts, compute_mean_and_sd(values, counts)[1])[1]
+            table = np.hstack([table, _tabulate_tails(knots / scale, ranks)])
         table -= masses @ table
-        if removes_slope:
+        if is_curve:
             deviations = (knots - masses @ knots) / np.ptp(knots)
             table -= np.outer(deviations, (masses * deviations) @ table / (masses @ deviations**2))
+            knots, table = _extend_ends(knots, table)
         return BasisFactor(expression, knots.tolist(), table.round(9).tolist())

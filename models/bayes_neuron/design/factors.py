@@ -7,12 +7,14 @@ standardized = constant + reported @ matrix.
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from bayes_neuron.common.arrays import Array
 from bayes_neuron.design.expressions import Expression, Inputs
+
+type FactorKey = tuple[str, Expression]
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,19 @@ class Factor(ABC):
         """Return the constant and the matrix that give the standardized columns."""
         return np.zeros(len(self.column_names)), np.eye(len(self.column_names))
 
+    @property
+    def key(self) -> FactorKey:
+        return self.kind, self.expression
+
+    def list_standardized_parts(self) -> list[tuple[FactorKey | None, Array]]:
+        """Return the standardized columns as a sum of factors' reported columns times matrices. None is a constant."""
+        constant, matrix = self.get_standardization()
+        return [(self.key, matrix), *([(None, constant[None])] if constant.any() else [])]
+
+    def build_standardized_columns(self, inputs: Inputs) -> Array:
+        constant, matrix = self.get_standardization()
+        return constant + self.build_columns(inputs) @ matrix
+
     def to_record(self) -> dict[str, Any]:
         fields = {key: getattr(self, name) for key, name in self.record_keys.items()}
         return {"kind": self.kind, "expression": self.expression.to_record(), **fields}
@@ -45,8 +60,19 @@ class Factor(ABC):
     @staticmethod
     def from_record(record: dict[str, Any]) -> "Factor":
         factor_class = Factor.classes[record["kind"]]
-        fields = {name: record[key] for key, name in factor_class.record_keys.items()}
-        return factor_class(Expression.from_record(record["expression"]), **fields)
+        return factor_class(Expression.from_record(record["expression"]), **factor_class.decode_fields(record))
+
+    @classmethod
+    def decode_fields(cls, record: dict[str, Any]) -> dict[str, Any]:
+        return {name: record[key] for key, name in cls.record_keys.items()}
+
+
+class Standardization(NamedTuple):
+    """standardized = (value − center − Σ coefficient × expression) / scale."""
+
+    center: float
+    scale: float
+    projections: tuple[tuple[Expression, float], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -56,7 +82,8 @@ class NumericFactor(Factor):
 
     center: float
     scale: float
-    origin: float = 0.0  # subtracted from the reported column
+    origin: float = 0.0  # subtracted from the reported column; nonzero only in models saved in format 2
+    standardization: Standardization | None = None  # if the term's other columns rule out `center` and `scale`
 
     @property
     def column_names(self) -> list[str]:
@@ -67,7 +94,36 @@ class NumericFactor(Factor):
         return values - self.origin if self.origin else values
 
     def get_standardization(self) -> tuple[Array, Array]:
-        return np.array([(self.origin - self.center) / self.scale]), np.array([[1 / self.scale]])
+        center, scale, _ = self.standardization or Standardization(self.center, self.scale)
+        return np.array([(self.origin - center) / scale]), np.array([[1 / scale]])
+
+    @property
+    def _scaled_projections(self) -> list[tuple[Expression, float]]:
+        _, scale, projections = self.standardization or Standardization(self.center, self.scale)
+        return [(expression, -coefficient / scale) for expression, coefficient in projections]
+
+    def list_standardized_parts(self) -> list[tuple[FactorKey | None, Array]]:
+        parts = [((self.kind, expression), np.array([[value]])) for expression, value in self._scaled_projections]
+        return [*super().list_standardized_parts(), *parts]
+
+    def build_standardized_columns(self, inputs: Inputs) -> Array:
+        parts = (value * expression.evaluate(inputs)[:, None] for expression, value in self._scaled_projections)
+        return sum(parts, super().build_standardized_columns(inputs))
+
+    def to_record(self) -> dict[str, Any]:
+        if self.standardization is None:
+            return super().to_record()
+        center, scale, projections = self.standardization
+        records = [[expression.to_record(), coefficient] for expression, coefficient in projections]
+        return super().to_record() | {"standardization": {"center": center, "scale": scale, "projections": records}}
+
+    @classmethod
+    def decode_fields(cls, record: dict[str, Any]) -> dict[str, Any]:
+        fields = super().decode_fields(record)
+        if item := record.get("standardization"):
+            projections = tuple((Expression.from_record(part), value) for part, value in item["projections"])
+            fields["standardization"] = Standardization(item["center"], item["scale"], projections)
+        return fields
 
 
 @dataclass(frozen=True)
@@ -98,7 +154,7 @@ class CategoricalFactor(Factor):
 
 @dataclass(frozen=True)
 class MissingFactor(Factor):
-    """Indicates that a variable was imputed."""
+    """Indicates that a variable was missing."""
 
     kind = "missing"
     record_keys: ClassVar = {"center": "center"}
@@ -120,7 +176,7 @@ class MissingFactor(Factor):
 
 @dataclass(frozen=True)
 class BasisFactor(Factor):
-    """Columns tabulated at knots: linear between them, and constant outside their range."""
+    """Columns tabulated at knots: linear between them, and constant outside them."""
 
     kind = "basis"
     record_keys: ClassVar = {"knots": "knots", "table": "table"}

@@ -3,10 +3,13 @@
 import itertools
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
+import numpy as np
 from formulae import expr as syntax
 from formulae.parser import ParseError, Parser
 from formulae.scanner import ScanError, Scanner
@@ -20,6 +23,9 @@ from bayes_neuron.design.expressions import (
     DATE_FUNCTIONS,
     NUMERIC_FUNCTIONS,
     OPERATORS,
+    POLY,
+    ROW_NAME,
+    SCALE,
     Expression,
 )
 from bayes_neuron.design.term_specs import INTERCEPT, Operand, TermKind, TermSpec
@@ -28,8 +34,11 @@ MAX_FORMULA_LENGTH = 200_000
 MAX_TERM_COUNT = 50_000
 MAX_INTERACTION_ORDER = 5
 BASIS_SIZE_RANGE = (2, 40)
-_ALLOWED_FUNCTIONS = [*NUMERIC_FUNCTIONS, "I", "C", "offset", "s", *DATE_FUNCTIONS]
+MAX_POLY_DEGREE = 10
+_ALLOWED_FUNCTIONS = [*NUMERIC_FUNCTIONS, SCALE, POLY, "I", "C", "offset", "s", "means", *DATE_FUNCTIONS]
+_SCIENTIFIC_NUMBER = re.compile(r"(?<![\w.])(\d+\.?\d*|\.\d+)[eE][+-]?\d+(?![\w.])")
 _WILDCARD = "."
+_GROUP_SYNTAX = "Write a group term as (1 | g), (1 + x | g), (0 + x | g), (1 | a/b) or (1 | a:b)."
 
 
 @dataclass(frozen=True)
@@ -39,14 +48,34 @@ class Formula:
     right_side: Any
 
     def expand_terms(
-        self, resolve_name: Callable[[str], str], get_wildcard_terms: Callable[[], list[TermSpec]]
+        self, resolve_name: Callable[[str], str], get_wildcard_terms: Callable[[set[str]], list[TermSpec]]
     ) -> list[TermSpec]:
-        """Return the terms other than the intercept, with the table's own spelling of each name."""
+        """Return the terms other than the intercept, with the table's own spelling of each name.
+
+        `get_wildcard_terms` receives the names of the formula's grouping columns, which `.` excludes.
+        """
         try:
-            terms = _TermExpander(resolve_name, get_wildcard_terms).expand(self.right_side)
+            grouping_names = {resolve_name(name) for name in _list_grouping_names(self.right_side)}
+            terms = _TermExpander(resolve_name, lambda: get_wildcard_terms(grouping_names)).expand(self.right_side)
         except RecursionError:
             raise InputError("`formula=` is nested too deeply. Remove parentheses, or use `.`.") from None
+        for term in terms:
+            if term.kind is TermKind.MEANS and TermSpec(TermKind.GROUP, (), term.by) not in terms:
+                intercept = TermSpec(TermKind.GROUP, (), term.by).format_formula()
+                raise InputError(f"{term.format_formula()} needs the group term {intercept}. Add it to `formula=`.")
         return [term for term in terms if term != INTERCEPT]
+
+
+class _Parser(Parser):
+    """Gives a power the precedence that it has in R: it is right-associative, and binds more tightly than a sign."""
+
+    def multiple_interaction(self) -> Any:
+        if self.match(["PLUS", "MINUS"]):
+            return syntax.Unary(self.previous(), self.multiple_interaction())
+        base = self.call()
+        if self.match(["STAR_STAR"]):
+            return syntax.Binary(base, self.previous(), self.multiple_interaction())
+        return base
 
 
 def _get_name(node: Any) -> str | None:
@@ -55,6 +84,51 @@ def _get_name(node: Any) -> str | None:
     if isinstance(node, syntax.Variable) and node.level is None:
         return node.name.lexeme
     return None
+
+
+def _format_positional(match: re.Match[str]) -> str:
+    if math.isinf(float(match[0])):
+        raise InputError(f"The number {match[0]} in `formula=` exceeds the floating-point range. Use a smaller one.")
+    return np.format_float_positional(float(match[0]), trim="0")
+
+
+def _split_sum(node: Any) -> list[tuple[str, Any]]:
+    """Return each summand with its sign. A sum is a left-deep tree with up to thousands of terms, so this loops."""
+    summands = []
+    while isinstance(node, syntax.Binary) and node.operator.lexeme in ("+", "-"):
+        summands.append((node.operator.lexeme, node.right))
+        node = node.left
+    return [("+", node), *reversed(summands)]
+
+
+def _list_grouping_names(root: Any) -> list[str]:
+    """Return the names that stand to the right of a |."""
+    names = []
+    stack = [(root, False)]
+    while stack:
+        node, is_grouping = stack.pop()
+        if isinstance(node, syntax.Binary):
+            stack += [(node.left, is_grouping), (node.right, is_grouping or node.operator.lexeme == "|")]
+        elif isinstance(node, syntax.Grouping):
+            stack.append((node.expression, is_grouping))
+        elif is_grouping and (name := _get_name(node)) and name != _WILDCARD:
+            names.append(name)
+    return names
+
+
+def _removes_intercept(sign: str, node: Any) -> bool:
+    if isinstance(node, syntax.Unary):
+        return _removes_intercept(node.operator.lexeme, node.right)
+    return isinstance(node, syntax.Literal) and (sign, node.value) in (("+", 0), ("-", 1))
+
+
+def _get_function_name(node: Any) -> str | None:
+    return _get_name(node.callee) if isinstance(node, syntax.Call) else None
+
+
+def _split_arguments(call: Any) -> tuple[list[Any], dict[str | None, Any]]:
+    keywords = {_get_name(node.name): node.value for node in call.args if isinstance(node, syntax.Assign)}
+    return [node for node in call.args if not isinstance(node, syntax.Assign)], keywords
 
 
 def parse_formula(text: object) -> Formula:
@@ -68,11 +142,10 @@ def parse_formula(text: object) -> Formula:
     # Outside backticks, accept R's power operator and numbers such as 1e-3, which the scanner lacks.
     pieces = text.split("`")
     for index in range(0, len(pieces), 2):
-        pieces[index] = re.sub(r"(?<![\w.])[\d.]+e[+-]?\d+", lambda match: f"{float(match[0]):.20f}", pieces[index])
-        pieces[index] = pieces[index].replace("^", "**")
+        pieces[index] = _SCIENTIFIC_NUMBER.sub(_format_positional, pieces[index]).replace("^", "**")
     try:
         tokens = Scanner("`".join(pieces)).scan(add_intercept=False)
-        parser = Parser([Token("IDENTIFIER", _WILDCARD) if token.kind == "PERIOD" else token for token in tokens])
+        parser = _Parser([Token("IDENTIFIER", _WILDCARD) if token.kind == "PERIOD" else token for token in tokens])
         tree = parser.parse()
         if not parser.at_end():
             raise ParseError(f"Unexpected {parser.peek().lexeme!r}")
@@ -95,6 +168,9 @@ def _multiply_terms(left: list[TermSpec], right: list[TermSpec]) -> list[TermSpe
         raise InputError(f"`formula=` expands to more than {MAX_TERM_COUNT:,} terms. Use fewer interactions.")
     products = []
     for first, second in itertools.product(left, right):
+        polynomials = {o.expression for o in first.operands + second.operands if o.expression.operation == POLY}
+        if len({expression.operands[:2] for expression in polynomials}) < len(polynomials):
+            continue  # the columns of one poly() are one variable, which does not interact with itself
         for term in (first, second):
             if term.kind is not TermKind.LINEAR:
                 raise InputError(
@@ -106,19 +182,29 @@ def _multiply_terms(left: list[TermSpec], right: list[TermSpec]) -> list[TermSpe
     return products
 
 
+def _multiply_all_operands(terms: list[TermSpec]) -> list[TermSpec]:
+    """Return the interaction of everything in `terms`, in which the columns of a poly() are alternatives."""
+    alternatives: dict[object, dict[TermSpec, None]] = defaultdict(dict)
+    for term in terms:
+        if term.kind is not TermKind.LINEAR:
+            return [term]  # `_multiply_terms` rejects it
+        for operand in term.operands:
+            key = operand.expression.operands[:2] if operand.expression.operation == POLY else operand
+            alternatives[key].setdefault(TermSpec(term.kind, (operand,)))
+    return reduce(_multiply_terms, map(list, alternatives.values()), [INTERCEPT])
+
+
 class _TermExpander:
     def __init__(self, resolve_name: Callable[[str], str], get_wildcard_terms: Callable[[], list[TermSpec]]) -> None:
         self._resolve_name = resolve_name
         self._get_wildcard_terms = get_wildcard_terms
 
     def expand(self, node: Any) -> list[TermSpec]:
-        # A sum is a left-deep tree, which is walked in a loop since it may have thousands of terms.
-        summands: list[Any] = []
-        while isinstance(node, syntax.Binary) and node.operator.lexeme in ("+", "-"):
-            summands.append((node.operator.lexeme, node.right))
-            node = node.left
-        terms = dict.fromkeys(self._expand_summand(node))
-        for sign, summand in reversed(summands):
+        return self._expand_sum(_split_sum(node))
+
+    def _expand_sum(self, summands: list[tuple[str, Any]]) -> list[TermSpec]:
+        terms: dict[TermSpec, None] = {}
+        for sign, summand in summands:
             for term in self._expand_summand(summand):
                 if sign == "+":
                     terms.setdefault(term)
@@ -127,7 +213,8 @@ class _TermExpander:
                 else:
                     terms.pop(term, None)
                     # `. - district` also removes a column that was detected as a group.
-                    terms.pop(TermSpec(TermKind.GROUP, (), term.operands), None)
+                    if term.kind is TermKind.LINEAR:
+                        terms.pop(TermSpec(TermKind.GROUP, (), term.operands), None)
         return list(terms)
 
     def _expand_summand(self, node: Any) -> list[TermSpec]:
@@ -141,9 +228,14 @@ class _TermExpander:
             return self._get_wildcard_terms()
         if isinstance(node, syntax.Binary):
             return self._expand_operator(node)
-        if isinstance(node, syntax.Call) and _get_name(node.callee) == "s":
-            return self._expand_smooth(node.args)
-        if isinstance(node, syntax.Call) and _get_name(node.callee) == "offset":
+        function = _get_function_name(node)
+        if function == "s":
+            return self._expand_smooth(node)
+        if function == POLY:
+            return self._expand_poly(node)
+        if function == "means" and len(node.args) == 1:
+            return [TermSpec(TermKind.MEANS, (), by) for by in self._expand_groupings(node.args[0])]
+        if function == "offset":
             return [TermSpec(TermKind.OFFSET, (Operand(self._convert_argument(node)),))]
         return [TermSpec(TermKind.LINEAR, (self._convert_operand(node),))]
 
@@ -165,31 +257,46 @@ class _TermExpander:
         if operator == "*":
             return left + right + _multiply_terms(left, right)
         if operator == "/":
-            return left + _multiply_terms(left[-1:], right)
+            return left + _multiply_terms(_multiply_all_operands(left), right)
         raise InputError(f"`formula=` does not support the operator {operator!r}. Use +, -, :, * or |.")
 
     def _expand_group(self, node: Any) -> list[TermSpec]:
-        left = node.left
-        summands: list[Any] = []
-        while isinstance(left, syntax.Binary) and left.operator.lexeme == "+":
-            summands.insert(0, left.right)
-            left = left.left
-        has_intercept = getattr(left, "value", None) != 0
-        summands = [left, *summands] if has_intercept else summands
-        slopes = [INTERCEPT] * has_intercept + [term for summand in summands for term in self.expand(summand)]
-        terms = []
-        for grouping, slope in itertools.product(self.expand(node.right), slopes):
-            is_plain = grouping.operands and all(operand.expression.is_variable for operand in grouping.operands)
-            if not is_plain or {grouping.kind, slope.kind} != {TermKind.LINEAR} or len(slope.operands) > 1:
-                raise InputError("Write a group term as (1 | g), (1 + x | g), (1 | a/b) or (1 | a:b).")
-            terms.append(
-                TermSpec(TermKind.GROUP, slope.operands, tuple(Operand(o.expression) for o in grouping.operands))
-            )
-        return terms
+        summands = _split_sum(node.left)
+        slopes = self._expand_sum([summand for summand in summands if not _removes_intercept(*summand)])
+        slopes = [slope for slope in slopes if slope != INTERCEPT]
+        if not any(_removes_intercept(*summand) for summand in summands):
+            slopes.insert(0, INTERCEPT)
+        if not slopes or any(slope.kind is not TermKind.LINEAR or len(slope.operands) > 1 for slope in slopes):
+            raise InputError(_GROUP_SYNTAX)
+        groupings = self._expand_groupings(node.right)
+        return [TermSpec(TermKind.GROUP, slope.operands, by) for by in groupings for slope in slopes]
 
-    def _expand_smooth(self, arguments: list[Any]) -> list[TermSpec]:
-        keywords = {_get_name(node.name): node.value for node in arguments if isinstance(node, syntax.Assign)}
-        operands = tuple(self._convert_operand(node) for node in arguments if not isinstance(node, syntax.Assign))
+    def _expand_groupings(self, node: Any) -> list[tuple[Operand, ...]]:
+        if _get_function_name(node) == "row" and not node.args:
+            return [(Operand.from_name(ROW_NAME),)]
+        terms = self.expand(node)
+        for term in terms:
+            is_plain = term.operands and all(operand.expression.is_variable for operand in term.operands)
+            if not is_plain or term.kind is not TermKind.LINEAR:
+                raise InputError(_GROUP_SYNTAX)
+        return [tuple(Operand(operand.expression) for operand in term.operands) for term in terms]
+
+    def _expand_poly(self, call: Any) -> list[TermSpec]:
+        arguments, keywords = _split_arguments(call)
+        if "degree" in keywords:
+            arguments.append(keywords.pop("degree"))
+        degree = getattr(arguments[1], "value", 0) if len(arguments) == 2 else 0
+        if keywords or degree not in range(1, MAX_POLY_DEGREE + 1):
+            raise InputError(
+                f"Write a polynomial as poly(x, 2), with a degree from 1 to {MAX_POLY_DEGREE}, or as x + I(x**2)."
+            )
+        argument = self._convert_operand(arguments[0]).expression
+        columns = range(1, int(degree) + 1)
+        return [TermSpec(TermKind.LINEAR, (Operand(Expression(POLY, (argument, len(columns), k))),)) for k in columns]
+
+    def _expand_smooth(self, call: Any) -> list[TermSpec]:
+        arguments, keywords = _split_arguments(call)
+        operands = tuple(map(self._convert_operand, arguments))
         by = (self._convert_operand(keywords.pop("by")),) if "by" in keywords else ()
         size = getattr(keywords.pop("k"), "value", math.nan) if "k" in keywords else None
         is_valid_size = size is None or size in range(BASIS_SIZE_RANGE[0], BASIS_SIZE_RANGE[1] + 1)
@@ -201,7 +308,7 @@ class _TermExpander:
         return [TermSpec(TermKind.SMOOTH, operands, by, None if size is None else int(size))]
 
     def _convert_operand(self, node: Any) -> Operand:
-        if isinstance(node, syntax.Call) and _get_name(node.callee) == "C":
+        if _get_function_name(node) == "C":
             return Operand(self._convert_argument(node), is_categorical=True)
         expression = self._convert_expression(node)
         if not expression.variable_names:
@@ -224,22 +331,15 @@ class _TermExpander:
             operand = self._convert_expression(node.right)
             return Expression("negative", (operand,)) if node.operator.lexeme == "-" else operand
         if isinstance(node, syntax.Binary) and node.operator.lexeme in OPERATORS:
-            return self._convert_arithmetic(node)
-        function = _get_name(node.callee) if isinstance(node, syntax.Call) else None
+            operands = (self._convert_expression(node.left), self._convert_expression(node.right))
+            return Expression(node.operator.lexeme, operands)
+        function = _get_function_name(node)
         if function == "I":
             return self._convert_argument(node)
-        if function is not None and function in NUMERIC_FUNCTIONS | DATE_FUNCTIONS:
+        if function is not None and function in (*NUMERIC_FUNCTIONS, *DATE_FUNCTIONS, SCALE):
             return Expression(function, (self._convert_argument(node),))
         cause = f"the function {function!r}" if function else "an unsupported expression"
         raise InputError(
             f"`formula=` has {cause} where it is not allowed. It supports + - * / ** and the functions "
             f"{format_list(_ALLOWED_FUNCTIONS, 20)}."
         )
-
-    def _convert_arithmetic(self, node: Any) -> Expression:
-        # formulae binds a sign more tightly than a power, but -a**2 means -(a**2).
-        if node.operator.lexeme == "**" and isinstance(node.left, syntax.Unary):
-            power = syntax.Binary(node.left.right, node.operator, node.right)
-            return self._convert_expression(syntax.Unary(node.left.operator, power))
-        operands = (self._convert_expression(node.left), self._convert_expression(node.right))
-        return Expression(node.operator.lexeme, operands)

@@ -15,12 +15,14 @@ import numpy as np
 
 from bayes_neuron.common.arrays import Array, find_unique_rows, iter_chunk_slices
 from bayes_neuron.design.factor_fitting import compute_quantiles
-from bayes_neuron.design.variables import CategoricalVariable, Variable
+from bayes_neuron.design.variables import CategoricalVariable, Variable, is_constant
 
 MAX_JOINT_COLUMNS = 200
 MAX_JOINT_LEVELS = 30
 MAX_FIT_ROWS = 20_000
 FIT_COMPLETION_COUNT = 16
+# The numbers of completions from which a caller takes the largest that it can afford.
+COMPLETION_COUNTS = (64, 32, 16, 8)
 MAX_ITERATIONS = 25
 TOLERANCE = 2e-3
 # A number is transformed to normal scores if its skewness or kurtosis exceeds these.
@@ -52,7 +54,7 @@ class Marginal:
 
 
 @cache
-def _get_nodes(completion_count: int, dimension: int) -> tuple[Array, Array]:
+def get_nodes(completion_count: int, dimension: int) -> tuple[Array, Array]:
     """Return stratified uniform and normal nodes (dimension, completions): antithetic, and nearly uncorrelated."""
     half = (np.arange(completion_count // 2) + 0.5) / completion_count
     scores = np.array([_NORMAL.inv_cdf(share) for share in half])
@@ -100,7 +102,7 @@ class Imputer:
         for index in np.flatnonzero(np.isnan(values).any(axis=0)):
             marginal = self.marginals[index]
             if marginal and marginal.start is None:
-                uniforms, normals = (nodes[index % 64] for nodes in _get_nodes(completion_count, 64))
+                uniforms, normals = (nodes[index % 64] for nodes in get_nodes(completion_count, 64))
                 if marginal.scores:
                     draws = np.interp(normals, marginal.scores, marginal.values)
                 else:
@@ -118,7 +120,7 @@ class Imputer:
         covariances = np.linalg.inv(precision[pattern_columns[:, :, None], pattern_columns[:, None, :]])
         gradients = np.take_along_axis(np.where(is_missing, 0, encoded - mean) @ precision, columns, axis=1)
         means = mean[columns] - np.einsum("rij,rj->ri", covariances[patterns], gradients)
-        uniforms, normals = _get_nodes(completions.shape[2], columns.shape[1])
+        uniforms, normals = get_nodes(completions.shape[2], columns.shape[1])
         deviations = np.linalg.cholesky(covariances) @ normals
         for index, marginal in self._joint:
             selected, positions = np.nonzero(columns == marginal.start)
@@ -183,6 +185,8 @@ def _fit_marginal(variable: Variable, values: Array, weights: Array, is_bounded:
         levels = list(map(float, range(len(variable.levels))))
         return None if variable.accepts_new_levels else Marginal(levels, None, variable.shares)
     bounds = [variable.minimum, variable.maximum]
+    if is_constant(variable):
+        return Marginal([variable.minimum], None, [1.0])
     if variable.is_binary:
         share = (variable.mean - variable.minimum) / (variable.maximum - variable.minimum)
         return Marginal(bounds, None, [1 - share, share])
@@ -223,7 +227,7 @@ def fit_imputer(
     # The moments of no more rows than columns would let a reader recover the rows.
     max_column_count = min(MAX_JOINT_COLUMNS, weights.sum() // 3)
     for index, marginal in enumerate(marginals):
-        if marginal and marginal.width < MAX_JOINT_LEVELS and column_count + marginal.width <= max_column_count:
+        if marginal and 0 < marginal.width < MAX_JOINT_LEVELS and column_count + marginal.width <= max_column_count:
             marginals[index] = replace(marginal, start=column_count)
             column_count += marginal.width
     return Imputer(marginals, [], []).fit_moments(values, weights)

@@ -1,7 +1,6 @@
 """Which columns a model uses, with which types, and in which terms."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,11 +8,11 @@ import numpy as np
 from bayes_neuron.common.arrays import Array
 from bayes_neuron.common.errors import InputError
 from bayes_neuron.common.formatting import format_list
-from bayes_neuron.common.limits import MAX_CATEGORY_LEVELS, validate_design_size
+from bayes_neuron.common.limits import MAX_CATEGORY_LEVELS, MAX_GROUP_LEVELS, validate_design_size
 from bayes_neuron.common.messages import Message
 from bayes_neuron.design import clusters, column_names, column_types
 from bayes_neuron.design.column_types import TypedColumn
-from bayes_neuron.design.expressions import DATE_FUNCTIONS
+from bayes_neuron.design.expressions import DATE_FUNCTIONS, ROW_NAME
 from bayes_neuron.design.options import DesignOptions, list_names
 from bayes_neuron.design.outcome import Outcome
 from bayes_neuron.design.term_specs import Operand, TermKind, TermSpec
@@ -36,6 +35,8 @@ class InputSelector:
         self._table = table
         self._counts = counts
         self._options = options
+        self._has_trials = bool(outcome.trials) and not outcome.counts
+        self._default_specs: list[TermSpec] | None = None
         self._outcome_names = {outcome.target, outcome.counts, outcome.trials}
         self._categories = set(self._resolve_option("categories"))
         self._columns: dict[str, TypedColumn] = {}
@@ -53,18 +54,30 @@ class InputSelector:
         return resolved
 
     def _parse_column(self, name: str) -> TypedColumn:
+        if name == ROW_NAME:
+            raise InputError(f"The column name {ROW_NAME} is reserved for the rows of the table. Rename the column.")
         if name not in self._columns:
             column = self._table.get_column(name)
             if name not in self._categories and column_types.is_numeric_column(column):
-                self._columns[name] = column_types.parse_numeric_column(column, self._detect_codes)
+                self._columns[name] = column_types.parse_numeric_column(column, self._detect_codes, self._counts)
             else:
                 self._columns[name] = column_types.parse_categorical_column(column, name not in self._categories)
         return self._columns[name]
 
     def _parse_as_category(self, name: str) -> TypedColumn:
-        if self._columns.get(name) is None or self._columns[name].levels is None:
+        if name == ROW_NAME:
+            labels = self._get_row_labels()
+            self._columns[name] = TypedColumn(name, np.arange(len(labels), dtype=float), labels.tolist())
+        elif self._columns.get(name) is None or self._columns[name].levels is None:
             self._columns[name] = column_types.parse_categorical_column(self._table.get_column(name), False)
         return self._columns[name]
+
+    def _get_row_labels(self) -> Array:
+        """Return the rows' numbers as text. An index of other labels may hold people's names."""
+        index = self._table.frame.index
+        return (index.to_numpy() if index.dtype.kind in "iu" and index.is_unique else np.arange(len(index)) + 1).astype(
+            str
+        )
 
     def _is_date(self, name: str) -> bool:
         return name not in self._categories and is_date_column(self._table.get_column(name))
@@ -72,14 +85,29 @@ class InputSelector:
     def select_specs(self, formula: "Formula | None") -> list[TermSpec]:
         groups = [TermSpec.create_group(self._resolve_input(name)) for name in self._resolve_option("groups")]
         if formula is not None:
-            specs = formula.expand_terms(self._resolve_input, lambda: self._default_specs)
+            specs = formula.expand_terms(self._resolve_input, self._get_default_specs)
         elif self._options.inputs is not None:
             specs = self._select_named_inputs()
         else:
-            specs = self._default_specs
+            specs = self._get_default_specs(set())
         specs = list(dict.fromkeys(specs + groups))
         self._assign_types(specs)
-        return specs
+        detected_names = [
+            spec.variable_names[0] for spec in self._default_specs or () if spec.is_grouping and spec in specs
+        ]
+        if detected_names:
+            described = format_list(
+                f"{name} ({len(self._columns[name].levels or ()):,} levels)" for name in detected_names
+            )
+            text = (
+                f"Rows share levels of {described}, so each is a group term with its own sd. "
+                "Choose the group terms with `groups=`, which turns this detection off."
+            )
+            self.messages.append(Message("groups_detected", text))
+        chosen_names = detected_names
+        if formula is None and not self._options.raw:
+            chosen_names = [spec.variable_names[0] for spec in specs if spec.is_grouping]
+        return list(dict.fromkeys(specs + list(map(TermSpec.create_means, chosen_names))))
 
     def _select_named_inputs(self) -> list[TermSpec]:
         skipped = {*self._resolve_option("exclude"), *self._resolve_option("groups")}
@@ -99,14 +127,23 @@ class InputSelector:
         return specs
 
     @property
+    def has_default_specs(self) -> bool:
+        """Whether the columns were chosen for the user, as by a formula's `.`."""
+        return self._default_specs is not None
+
+    @property
     def _detects_groups(self) -> bool:
         return self._options.groups is None and not self._options.raw
 
-    @cached_property
-    def _default_specs(self) -> list[TermSpec]:
-        """One term for every column that can be an input."""
-        skipped = {*self._outcome_names, *self._resolve_option("exclude"), *self._resolve_option("groups")}
-        names = [name for name in self._table.names if name not in skipped]
+    def _get_default_specs(self, grouping_names: set[str]) -> list[TermSpec]:
+        if self._default_specs is None:
+            skipped = {*self._outcome_names, *self._resolve_option("exclude"), *self._resolve_option("groups")}
+            names = [name for name in self._table.names if name not in skipped and name not in grouping_names]
+            self._default_specs = self._select_default_specs(names)
+        return self._default_specs
+
+    def _select_default_specs(self, names: list[str]) -> list[TermSpec]:
+        """Return one term for every column that can be an input."""
         validate_design_size(0, len(names))
         columns = {}
         for name in names:
@@ -139,22 +176,19 @@ class InputSelector:
         if column_names.is_postal_name(column.name):
             return True
         values = column.present_values
+        if column_names.is_identifier_name(column.name):
+            return len(np.unique(values)) >= MIN_CODED_LEVEL_COUNT
         # Counts such as a family's size start at zero; codes do not.
         is_few = MIN_CODED_LEVEL_COUNT <= len(np.unique(values)) < clusters.MIN_LEVEL_COUNT
         return is_few and values.min() > 0 and not self._options.raw
 
     def _detect_groups(self, columns: dict[str, TypedColumn]) -> list[str]:
         candidates = clusters.find_cluster_candidates(columns, self._counts)
-        candidates = {name: codes for name, codes in candidates.items() if name not in self._categories}
-        groups = clusters.detect_groups(columns, candidates)
-        if groups:
-            described = format_list(f"{name} ({candidates[name].level_count:,} levels)" for name in groups)
-            text = (
-                f"Rows share levels of {described}, so each is a group term with its own sd. "
-                "Choose the group terms with `groups=`, which turns this detection off."
-            )
-            self.messages.append(Message("groups_detected", text))
-        return groups
+        return [
+            name
+            for name, candidate in candidates.items()
+            if name not in self._categories and clusters.is_evident_group(candidate, columns)
+        ]
 
     def _assign_types(self, specs: list[TermSpec]) -> None:
         """Parse each column as its uses require: as a date, a category or a number."""
@@ -164,9 +198,9 @@ class InputSelector:
         groupings: set[str] = set()
         plain: set[str] = set()
         for spec in specs:
-            if spec.kind is TermKind.GROUP:
+            if spec.is_grouping:
                 groupings.update(operand.expression.label for operand in spec.by)
-            for operand in spec.operands + (() if spec.kind is TermKind.GROUP else spec.by):
+            for operand in spec.operands + (() if spec.is_grouping else spec.by):
                 expression = operand.expression
                 if expression.is_variable and spec.kind is not TermKind.OFFSET:
                     (categories if operand.is_categorical else plain).add(expression.label)
@@ -182,16 +216,11 @@ class InputSelector:
                 raise InputError(f"Column {name!r} holds dates. Use year(), month() or weekday() in `formula=`.")
             if self._parse_column(name).levels is not None and name in numbers:
                 self._columns[name] = column_types.parse_numeric_column(
-                    self._table.get_column(name), self._detect_codes
+                    self._table.get_column(name), self._detect_codes, self._counts
                 )
-        for name in groupings & (numbers | plain):
-            if self._columns[name].levels is None:
-                raise InputError(
-                    f"{name} is both a number and a group. Copy the column under another name for one use."
-                )
-        for name in groupings | (categories - numbers - plain):
+        for name in (groupings | categories) - numbers - plain:
             self._parse_as_category(name)
-        self.group_only_names = groupings - plain - categories
+        self.group_only_names = groupings - numbers - plain - categories
 
     def get_column(self, name: str) -> TypedColumn:
         return self._columns[name]
@@ -205,14 +234,20 @@ class InputSelector:
                 return operand
             return Operand(operand.expression, self._table.get_column(name).plain_numbers is not None)
 
-        by = spec.by if spec.kind is TermKind.GROUP else tuple(map(normalize_operand, spec.by))
+        by = spec.by if spec.is_grouping else tuple(map(normalize_operand, spec.by))
         return replace(spec, operands=tuple(map(normalize_operand, spec.operands)), by=by)
 
-    def find_unmodelled_clusters(self, used_names: set[str]) -> dict[str, clusters.ClusterCodes]:
+    def find_unmodelled_clusters(self, specs: list[TermSpec]) -> dict[str, clusters.ClusterCandidate]:
         """Return the columns by which rows may cluster, other than the model's categories and groups."""
+        used_names = {name for spec in specs for name in spec.variable_names}
+        grouping_names = {
+            spec.variable_names[0]
+            for spec in specs
+            if spec.kind is TermKind.GROUP and not spec.operands and len(spec.by) == 1
+        }
         columns = {}
         for name in self._table.names[: clusters.MAX_EXAMINED_COLUMN_COUNT]:
-            if name in self._outcome_names or self._table.names.count(name) > 1:
+            if name in self._outcome_names or name in grouping_names or self._table.names.count(name) > 1:
                 continue
             column = self._columns.get(name)
             if column is None:
@@ -222,4 +257,17 @@ class InputSelector:
             if name not in used_names or column.levels is None:
                 columns[name] = column
         candidates = clusters.find_cluster_candidates(columns, self._counts)
-        return {name: cluster for name, cluster in candidates.items() if clusters.may_be_code(columns[name], cluster)}
+        automatic_names = set()
+        if self._detects_groups:
+            automatic_names = {spec.variable_names[0] for spec in set(self._default_specs or ()).intersection(specs)}
+        if self._detects_groups and self._options.formula is None and self._options.inputs is None:
+            automatic_names.update(self.excluded_columns)
+        if self._has_trials and ROW_NAME not in used_names:
+            labels = self._get_row_labels()
+            candidates[ROW_NAME] = clusters.ClusterCandidate(ROW_NAME, np.arange(len(labels)), labels, 1.0)
+            if self._options.formula is None and self._options.groups != [] and not self._options.raw:
+                automatic_names.add(ROW_NAME)
+        return {
+            name: item._replace(is_automatic=name in automatic_names and len(item.levels) <= MAX_GROUP_LEVELS)
+            for name, item in candidates.items()
+        }

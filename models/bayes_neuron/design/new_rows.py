@@ -6,7 +6,9 @@ import numpy as np
 
 from bayes_neuron.common.arrays import Array, find_unique_rows
 from bayes_neuron.design.design import Design
+from bayes_neuron.design.expressions import ROW_NAME
 from bayes_neuron.design.factors import CategoricalFactor
+from bayes_neuron.design.variables import is_grouping_only
 from bayes_neuron.tables.table import Table
 
 
@@ -23,13 +25,16 @@ def _append_notes(notes: Array, rows: Array, texts: object) -> None:
 
 
 def parse_new_rows(design: Design, table: Table) -> NewRows:
-    table.require_columns(design.variable_indices)
+    table.require_columns(design.column_names)
     row_count = len(table.frame)
     values = np.empty((row_count, len(design.variables)), order="F")
     is_usable = np.ones(row_count, bool)
     notes = np.full(row_count, "", object)
     decimal_marks = {}
     for index, variable in enumerate(design.variables):
+        if variable.name == ROW_NAME:
+            values[:, index] = variable.typical_value
+            continue
         parsed = variable.parse_column(table.get_column(variable.name))
         values[:, index] = parsed.values
         is_usable &= ~parsed.is_invalid
@@ -38,7 +43,7 @@ def parse_new_rows(design: Design, table: Table) -> NewRows:
         if parsed.notes:
             _append_notes(notes, np.array(list(parsed.notes)), np.array(list(parsed.notes.values()), object))
         is_missing = np.isnan(parsed.values) & ~parsed.is_invalid
-        if is_missing.any():
+        if is_missing.any() and not is_grouping_only(variable):
             _append_notes(
                 notes, is_missing, f"{variable.name} is missing{' and was imputed' if design.imputer else ''}"
             )

@@ -1,13 +1,18 @@
 """Term specifications and training rows as fitted terms."""
 
+import itertools
+
 import numpy as np
 
 from bayes_neuron.common.arrays import Array, find_unique_rows
 from bayes_neuron.design.factor_fitting import FactorFitter
+from bayes_neuron.design.standardization import standardize_terms
 from bayes_neuron.design.term_specs import TermKind, TermSpec
 from bayes_neuron.design.terms.base import Term
+from bayes_neuron.design.terms.correction import CorrectionTerm
 from bayes_neuron.design.terms.group import GroupTerm
-from bayes_neuron.design.terms.linear import LinearTerm, center_unmatched_interactions
+from bayes_neuron.design.terms.linear import LinearTerm
+from bayes_neuron.design.terms.smooth import SmoothTerm
 from bayes_neuron.design.variables import is_discrete
 
 
@@ -17,9 +22,15 @@ def add_implied_specs(specs: list[TermSpec], fitter: FactorFitter) -> list[TermS
     stated = {spec: spec for spec in specs}
 
     def add_spec(spec: TermSpec) -> None:
-        if spec not in result and spec.kind is not TermKind.OFFSET:
-            for implied in Term.classes[spec.kind].list_implied_specs(spec, fitter):
-                add_spec(stated.get(implied, implied))
+        if spec in result:
+            return
+        implied_specs = []
+        if spec.kind is TermKind.LINEAR:
+            implied_specs = LinearTerm.list_implied_specs(spec, fitter)
+        elif spec.kind is TermKind.SMOOTH:
+            implied_specs = SmoothTerm.list_implied_specs(spec)
+        for implied in implied_specs:
+            add_spec(stated.get(implied, implied))
         result.setdefault(spec)
 
     for spec in specs:
@@ -27,24 +38,24 @@ def add_implied_specs(specs: list[TermSpec], fitter: FactorFitter) -> list[TermS
     return list(result)
 
 
-def fit_terms(specs: list[TermSpec], fitter: FactorFitter, indicated_names: list[str]) -> list[Term]:
-    """Fit the terms, and a missing-value indicator for each variable in `indicated_names`."""
-    terms = [
-        term
-        for spec in specs
-        if spec.kind is not TermKind.OFFSET
-        for term in Term.classes[spec.kind].fit_terms(spec, fitter)
-    ]
-    linear_terms = sorted((term for term in terms if isinstance(term, LinearTerm)), key=lambda term: len(term.factors))
+def fit_terms(specs: list[TermSpec], fitter: FactorFitter, corrections: list[CorrectionTerm]) -> list[Term]:
+    """Return the fitted terms in the order of `Design.terms`, with an indicator for each variable that has gaps."""
+    linear_terms = [LinearTerm.fit_term(spec, fitter) for spec in specs if spec.kind is TermKind.LINEAR]
+    linear_terms.sort(key=lambda term: len(term.factors))
+    is_missing = np.isnan(fitter.inputs.values)
     indicators = [
-        LinearTerm.create_missing_indicator(
-            name, float(np.average(np.isnan(fitter.inputs.get_values(name)), weights=fitter.counts))
-        )
-        for name in indicated_names
+        LinearTerm.create_missing_indicator(name, float(np.average(is_missing[:, index], weights=fitter.counts)))
+        for name, index in itertools.compress(fitter.inputs.indices.items(), is_missing.any(axis=0))
     ]
-    group_terms = sorted((term for term in terms if isinstance(term, GroupTerm)), key=lambda term: term.level_count)
-    other_terms = [term for term in terms if not isinstance(term, LinearTerm | GroupTerm)]
-    return [*center_unmatched_interactions(linear_terms), *indicators, *other_terms, *group_terms]
+    smooth_terms = [SmoothTerm.fit_term(spec, fitter) for spec in specs if spec.kind is TermKind.SMOOTH]
+    group_specs = [spec for spec in specs if spec.kind is TermKind.GROUP]
+    group_terms = [
+        term
+        for spec in group_specs
+        for term in GroupTerm.fit_terms(spec, fitter, TermSpec(TermKind.GROUP, (), spec.by) in group_specs)
+    ]
+    group_terms.sort(key=lambda term: term.level_count)
+    return [*standardize_terms(linear_terms, fitter), *indicators, *smooth_terms, *corrections, *group_terms]
 
 
 def find_observed_combinations(terms: list[Term], fitter: FactorFitter) -> list[tuple[list[str], list[list[float]]]]:

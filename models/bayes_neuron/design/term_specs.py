@@ -12,6 +12,7 @@ class TermKind(StrEnum):
     SMOOTH = "smooth"
     GROUP = "group"
     OFFSET = "offset"
+    MEANS = "means"  # the inputs' means within the levels of a group term
 
 
 class Operand(NamedTuple):
@@ -49,6 +50,19 @@ class TermSpec:
     def create_group(cls, name: str) -> "TermSpec":
         return cls(TermKind.GROUP, (), (Operand.from_name(name),))
 
+    @classmethod
+    def create_means(cls, name: str) -> "TermSpec":
+        return cls(TermKind.MEANS, (), (Operand.from_name(name),))
+
+    @classmethod
+    def create_curve(cls, name: str) -> "TermSpec":
+        return cls(TermKind.SMOOTH, (Operand.from_name(name),))
+
+    @property
+    def is_grouping(self) -> bool:
+        """Whether `by` names grouping columns."""
+        return self.kind in (TermKind.GROUP, TermKind.MEANS)
+
     @property
     def variable_names(self) -> list[str]:
         return [name for operand in self.operands + self.by for name in operand.expression.variable_names]
@@ -58,6 +72,8 @@ class TermSpec:
         by = ":".join(operand.format_formula() for operand in self.by)
         if self.kind is TermKind.GROUP:
             return f"(0 + {operands[0]} | {by})" if operands else f"(1 | {by})"
+        if self.kind is TermKind.MEANS:
+            return f"means({by})"
         if self.kind is TermKind.SMOOTH:
             keywords = [f"by={by}"] * bool(by) + [f"k={self.basis_size}"] * bool(self.basis_size)
             return f"s({', '.join(operands + keywords)})"
@@ -76,4 +92,9 @@ def format_formula(target: str, specs: list[TermSpec]) -> str:
         for spec in specs
         if spec.kind is TermKind.SMOOTH and len(spec.operands) == 1
     }
-    return f"{quote_name(target)} ~ {' + '.join(s.format_formula() for s in specs if s not in implied) or '1'}"
+    terms = [
+        spec.format_formula()
+        for spec in specs
+        if spec not in implied and not any(operand.expression.is_lower_poly_column for operand in spec.operands)
+    ]
+    return f"{quote_name(target)} ~ {' + '.join(terms) or '1'}"

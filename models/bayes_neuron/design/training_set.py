@@ -10,13 +10,15 @@ from bayes_neuron.common.arrays import Array
 from bayes_neuron.common.errors import InputError
 from bayes_neuron.common.formatting import format_count, format_list
 from bayes_neuron.common.messages import Message, create_warning
+from bayes_neuron.design.clusters import ClusterCandidate
 from bayes_neuron.design.column_types import TypedColumn
 from bayes_neuron.design.expressions import Inputs
 from bayes_neuron.design.input_selection import InputSelector
 from bayes_neuron.design.observations import Observations
 from bayes_neuron.design.options import DesignOptions
 from bayes_neuron.design.outcome import Outcome, OutcomeCounts
-from bayes_neuron.design.term_specs import TermSpec
+from bayes_neuron.design.polynomials import fit_polynomials
+from bayes_neuron.design.term_specs import TermKind, TermSpec
 from bayes_neuron.design.variables import (
     CategoricalVariable,
     NumericVariable,
@@ -28,6 +30,7 @@ from bayes_neuron.design.variables import (
 from bayes_neuron.tables.options import ReadOptions
 from bayes_neuron.tables.reading import Source, read_table
 from bayes_neuron.tables.table import Table
+from bayes_neuron.tables.text import normalize_text
 
 # Losing more than this share of the rows is a warning; short rows beyond it are refused.
 MAX_LOST_SHARE = 0.1
@@ -43,7 +46,7 @@ class TrainingSet:
     specs: list[TermSpec]
     observations: Observations
     references: dict[str, object]  # for categories that a formula derives
-    cluster_codes: dict[str, Array]  # by column: each observation's level, where it is no group term
+    cluster_candidates: dict[str, ClusterCandidate]  # the columns that are no group term, with a code per observation
     rows_read: int
     rows_used: int
     excluded_columns: dict[str, str]  # name -> reason
@@ -56,6 +59,33 @@ class TrainingSet:
     def inputs(self) -> Inputs:
         indices = {variable.name: index for index, variable in enumerate(self.variables)}
         return Inputs(self.observations.values, indices)
+
+    def add_group(self, name: str, keeps_slope: bool) -> "TrainingSet":
+        """Return the set with a group term for a cluster candidate, beside its slope or in place of it."""
+        candidates = dict(self.cluster_candidates)
+        candidate = candidates.pop(name)
+        group_specs = [TermSpec.create_group(name), TermSpec.create_means(name)]
+        if keeps_slope:
+            return replace(self, specs=self.specs + group_specs, cluster_candidates=candidates)
+        codes = np.where(candidate.codes < 0, np.nan, candidate.codes)
+        column = TypedColumn(name, codes, list(map(normalize_text, candidate.levels.tolist())))
+        variable, values = _fit_variable(column, self.observations.counts, None, True)
+        kept = [index for index, item in enumerate(self.variables) if item.name != name]
+        all_values = np.asfortranarray(np.column_stack([self.observations.values[:, kept], values]))
+        missing_count = len(np.unique(self.observations.positions[candidate.codes < 0]))
+        return replace(
+            self,
+            variables=[*(self.variables[index] for index in kept), variable],
+            specs=[spec for spec in self.specs if name not in spec.variable_names] + group_specs,
+            observations=self.observations._replace(values=all_values),
+            cluster_candidates=candidates,
+            excluded_columns={key: reason for key, reason in self.excluded_columns.items() if key != name},
+            missing_counts=self.missing_counts | ({name: missing_count} if missing_count else {}),
+        )
+
+    def describe_excluded_columns(self) -> list[Message]:
+        described = format_list((f"{name} ({reason})" for name, reason in self.excluded_columns.items()), 20)
+        return [Message("columns_excluded", f"Columns left out: {described}.")] if described else []
 
 
 def read_training_set(source: Source, options: DesignOptions, read_options: ReadOptions) -> TrainingSet:
@@ -101,11 +131,13 @@ def read_training_set(source: Source, options: DesignOptions, read_options: Read
     variables: list[Variable] = []
     values = np.empty((len(positions), len(columns)), order="F")
     weights = None if case_counts is None else case_counts[is_used]
+    weighted_names = {name for spec in specs if spec.kind is not TermKind.OFFSET for name in spec.variable_names}
     for name, column in columns.items():
         used_column = column if is_used.all() else replace(column, values=column.values[is_used])
         present = used_column.present_values
-        if not len(present) or np.ptp(present) <= MIN_RELATIVE_RANGE * np.abs(present).max():
-            if formula is not None and "." not in formula.text:
+        is_constant = not len(present) or np.ptp(present) <= MIN_RELATIVE_RANGE * np.abs(present).max()
+        if is_constant and (name in weighted_names or not len(present)):
+            if formula is not None and not selector.has_default_specs:
                 raise InputError(f"{name} is constant in the rows used. Remove it from `formula=`.")
             excluded_columns[name] = "constant in the rows used"
             continue
@@ -119,22 +151,19 @@ def read_training_set(source: Source, options: DesignOptions, read_options: Read
     used_names = {variable.name for variable in variables}
     specs = [spec for spec in specs if used_names.issuperset(spec.variable_names)]
     excluded_columns = {name: reason for name, reason in excluded_columns.items() if name not in used_names}
-    if excluded_columns:
-        described = format_list((f"{name} ({reason})" for name, reason in excluded_columns.items()), 20)
-        messages.append(Message("columns_excluded", f"Columns left out: {described}."))
-    if not variables and formula is None:
-        raise InputError(" ".join(["No column is left to predict from.", *messages, "Name the inputs with `inputs=`."]))
 
     observations = Observations.from_counts(values[:, : len(variables)], counts, table.frame.index, positions)
     rows_with_outcome = np.cumsum(has_outcome)[observations.positions] - 1
-    clusters = selector.find_unmodelled_clusters(used_names)
+    candidates = selector.find_unmodelled_clusters(specs)
     training = TrainingSet(
         outcome=outcome,
         variables=variables,
         specs=specs,
         observations=observations,
         references=references,
-        cluster_codes={name: cluster.codes[rows_with_outcome] for name, cluster in clusters.items()},
+        cluster_candidates={
+            name: item._replace(codes=item.codes[rows_with_outcome]) for name, item in candidates.items()
+        },
         rows_read=len(table.frame),
         rows_used=len(positions),
         excluded_columns=excluded_columns,
@@ -143,6 +172,11 @@ def read_training_set(source: Source, options: DesignOptions, read_options: Read
         path=table.path,
         read_options=read_options,
     )
+    if not variables and formula is None:
+        causes = [*messages, *training.describe_excluded_columns()]
+        raise InputError(" ".join(["No column is left to predict from.", *causes, "Name the inputs with `inputs=`."]))
+    inputs = training.inputs
+    training = replace(training, specs=[fit_polynomials(spec, inputs, observations.counts) for spec in specs])
     _validate_expressions(training)
     return training
 
@@ -210,12 +244,12 @@ def _fit_variable(
         return variable, column.values
     sizes = np.bincount(present.astype(int), counts, len(column.levels))
     order = order_levels(column.name, sizes, column.levels, reference, column.is_ordered)
-    indices = np.full(len(column.levels) + 1, -1.0 if is_group else np.nan)
+    indices = np.full(len(column.levels) + 1, np.nan)
     indices[order] = range(len(order))
     levels = [column.levels[code] for code in order]
     shares = [] if is_group else (sizes[order] / sizes.sum()).tolist()
     values = indices[np.nan_to_num(column.values, nan=-1).astype(int)]
-    return CategoricalVariable(column.name, levels, shares, is_group), values
+    return CategoricalVariable(column.name, levels, shares, is_group, is_group and len(present) < len(values)), values
 
 
 def _validate_expressions(training: TrainingSet) -> None:
@@ -225,15 +259,15 @@ def _validate_expressions(training: TrainingSet) -> None:
     if unknown := set(training.references) - derived_categories:
         raise InputError(f"`reference=` names {format_list(unknown)}, which is not a category of the model.")
     for expression in (operand.expression for operand in operands if not operand.expression.is_variable):
-        arguments = np.column_stack([inputs.get_values(name) for name in expression.variable_names])
+        arguments = inputs.values[:, [inputs.indices[name] for name in expression.variable_names]]
         is_undefined = ~(np.abs(expression.evaluate(inputs)) < 1e100) & ~np.isnan(arguments).any(axis=1)
         if is_undefined.any():
             row = int(is_undefined.argmax())
-            values = format_list(
-                f"{name} is {x:g}" for name, x in zip(expression.variable_names, arguments[row], strict=True)
+            values = "".join(
+                f", where {name} is {x:g}" for name, x in zip(expression.variable_names, arguments[row], strict=True)
             )
             raise InputError(
-                f"{expression.label} is undefined in row {training.observations.index[row]}, where {values} "
+                f"{expression.label} is undefined in row {training.observations.index[row]}{values} "
                 f"({format_count(int(is_undefined.sum()), 'row')} in all). Correct the values or change `formula=`; "
                 "log1p accepts zero."
             )

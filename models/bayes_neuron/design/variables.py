@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,7 +11,6 @@ import numpy as np
 from bayes_neuron.common.arrays import Array
 from bayes_neuron.common.errors import InputError
 from bayes_neuron.common.formatting import format_list, format_value
-from bayes_neuron.design.missing_codes import is_far_code
 from bayes_neuron.tables.column import Column
 from bayes_neuron.tables.dates import parse_dates
 from bayes_neuron.tables.text import get_label_key, normalize_text
@@ -52,7 +51,7 @@ class NumericVariable:
     is_binary: bool
     symbol: str = ""  # the currency or per cent sign of the training cells
     decimal_mark: str | None = None
-    has_missing_codes: bool = False  # whether far codes such as 999 are missing values
+    missing_codes: list[float] = field(default_factory=list)  # such as 999
     is_date: bool = False  # values are days since 1970-01-01
     is_day_first: bool | None = None
 
@@ -95,8 +94,8 @@ class NumericVariable:
             is_invalid = is_invalid | has_other_unit
             for row in np.flatnonzero(has_other_unit).tolist():
                 notes[row] = f"{self.name} is {column.get_text(row)!r}, in other units than in training"
-        if self.has_missing_codes and ((values < self.minimum) | (values > self.maximum)).any():
-            is_code = is_far_code(values, self.minimum, self.maximum)
+        if self.missing_codes and ((values < self.minimum) | (values > self.maximum)).any():
+            is_code = np.isin(values, self.missing_codes)
             for row in np.flatnonzero(is_code).tolist():
                 notes[row] = f"{self.name} is {values[row]:g}, a code for a missing value"
             values = np.where(is_code, np.nan, values)
@@ -115,6 +114,7 @@ class CategoricalVariable:
     levels: list[str]  # the first is the reference
     shares: list[float]
     accepts_new_levels: bool = False  # used by group terms only; a new level gets a negative value
+    has_gaps: bool = False  # whether such a variable lacked labels in training; if not, a gap is a new level
 
     @property
     def typical_value(self) -> float:
@@ -151,10 +151,20 @@ class CategoricalVariable:
         notes = dict.fromkeys(new_rows, f"{self.name} is a new level, so the prediction averages over groups")
         for row in np.flatnonzero(codes < 0).tolist():
             notes[row] = f"{self.name} is missing, so the prediction averages over groups"
-        return ParsedValues(np.array([*level_values, -1], float)[codes], np.zeros(len(codes), bool), notes)
+        values = np.array([*level_values, np.nan if self.has_gaps else -1], float)[codes]
+        return ParsedValues(values, np.zeros(len(codes), bool), notes)
 
 
 type Variable = NumericVariable | CategoricalVariable
+
+
+def is_grouping_only(variable: Variable) -> bool:
+    return isinstance(variable, CategoricalVariable) and variable.accepts_new_levels
+
+
+def is_constant(variable: Variable) -> bool:
+    """Only a variable of an offset can be constant."""
+    return isinstance(variable, NumericVariable) and variable.minimum == variable.maximum
 
 
 def is_discrete(variable: Variable) -> bool:

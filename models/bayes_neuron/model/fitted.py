@@ -11,9 +11,11 @@ import xarray as xr
 
 from bayes_neuron.common.arrays import Array
 from bayes_neuron.common.formatting import deduplicate_names
-from bayes_neuron.common.messages import Verdict
+from bayes_neuron.common.messages import Message, Verdict
 from bayes_neuron.design.terms.group import GroupTerm
+from bayes_neuron.design.variables import CategoricalVariable
 from bayes_neuron.model.spec import ModelSpec
+from bayes_neuron.tables.text import normalize_text
 
 
 class Draws(NamedTuple):
@@ -67,7 +69,8 @@ def get_level_variable_names(spec: ModelSpec) -> list[str]:
 def get_level_labels(spec: ModelSpec, term: GroupTerm) -> list[str]:
     variables = [spec.get_variable(name) for name in term.grouping_names]
     combinations = term.combinations or [[level] for level in range(term.level_count)]
-    return [":".join(v.format_value(level) for v, level in zip(variables, row, strict=True)) for row in combinations]
+    formatters = [v.format_value if isinstance(v, CategoricalVariable) else normalize_text for v in variables]
+    return [":".join(function(value) for function, value in zip(formatters, row, strict=True)) for row in combinations]
 
 
 def get_sd_unit_scales(spec: ModelSpec) -> Array:
@@ -78,13 +81,14 @@ def get_sd_unit_scales(spec: ModelSpec) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class FittedModel:
-    """The posterior group holds `w`, and where they apply `sd`, `alpha`, `smooth` and each group term's `u_<name>`."""
+    """The posterior group holds `w`, and as needed `sd`, `alpha`, `smooth`, `correction` and each `u_<group>`."""
 
     spec: ModelSpec
     idata: xr.DataTree
     diagnostics: pd.DataFrame  # one row for each weight and learned sd
     verdict: Verdict
     metadata: FitMetadata
+    failed_checks: tuple[Message, ...] = ()  # of the residuals; set when a model is saved, since it loses its rows
 
     def get_draws(self, name: str) -> Array:
         values = self.idata["posterior"][name].to_numpy()
@@ -96,9 +100,8 @@ class FittedModel:
 
     @cached_property
     def draws(self) -> Draws:
-        weights = self.get_draws("w")
-        if "smooth" in self.idata["posterior"].data_vars:
-            weights = np.hstack([weights, self.get_draws("smooth")])
+        blocks = [self.get_draws(name) for name in ("w", "smooth", "correction") if name in self.idata["posterior"]]
+        weights = np.hstack(blocks) if len(blocks) > 1 else blocks[0]
         levels = tuple(map(self.get_draws, get_level_variable_names(self.spec)))
         group_sds = (self.sds / get_sd_unit_scales(self.spec))[:, self.sds.shape[1] - len(levels) :]
         # A saved model may keep every k-th draw of its levels, and each then stands for k draws.

@@ -7,13 +7,13 @@ from bayes_neuron.common.errors import InputError, validate_finite, validate_pos
 from bayes_neuron.common.probability import NORMAL_QUANTILE_975
 
 BIAS_PRECISION = 0.01
-# The default α is that of a prior sd of 2.5, and grows with the weights so that their sum keeps an sd of 5.
+# The default α is that of a prior sd of 2.5, and grows with the inputs so that their sum keeps an sd of 5.
 MIN_DEFAULT_ALPHA = 0.16
 MAX_TOTAL_PRIOR_VARIANCE = 25
 
 
-def compute_default_alpha(weight_count: int) -> float:
-    return max(MIN_DEFAULT_ALPHA, weight_count / MAX_TOTAL_PRIOR_VARIANCE)
+def compute_default_alpha(input_count: float) -> float:
+    return max(MIN_DEFAULT_ALPHA, input_count / MAX_TOTAL_PRIOR_VARIANCE)
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,19 @@ from bayes_neuron.common.arrays import Array
 from bayes_neuron.design.design import Moderation
 from bayes_neuron.design.model_data import ModelData
 from bayes_neuron.design.observations import Observations
+from bayes_neuron.design.term_specs import TermSpec
 from bayes_neuron.design.training_set import TrainingSet
+from bayes_neuron.model.level_means import LevelMeans
 from bayes_neuron.model.spec import ModelSpec
 
 
 @dataclass(frozen=True)
 class TrainingData:
     training_set: TrainingSet
+    specs: list[TermSpec]  # of the fitted model, including any selected curves and pairs
     moderation: Moderation
+    level_means: tuple[LevelMeans, ...] = ()
+    prior_directions: Array | None = None  # as `WeightMap.widen_prior` takes them
     # With `flexible=True`, the model before terms were selected by looking at the outcome.
     base_spec: ModelSpec | None = None
     cores: int | None = None
@@ -26,4 +31,4 @@ class TrainingData:
         return spec.build_model_data(self.observations.select_rows(rows), self.moderation)
 
     def replace_observations(self, observations: Observations) -> "TrainingData":
-        return replace(self, training_set=replace(self.training_set, observations=observations, cluster_codes={}))
+        return replace(self, training_set=replace(self.training_set, observations=observations, cluster_candidates={}))

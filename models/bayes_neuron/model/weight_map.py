@@ -1,7 +1,7 @@
 """The affine map from sampled weights, which have independent zero-mean priors, to reported weights."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 import numpy as np
@@ -10,14 +10,16 @@ from scipy import sparse
 from bayes_neuron.common.arrays import Array, iter_chunk_slices
 from bayes_neuron.common.errors import InputError
 from bayes_neuron.design.factor_fitting import Scaling
-from bayes_neuron.design.factors import Factor
+from bayes_neuron.design.factors import Factor, FactorKey, NumericFactor
 from bayes_neuron.design.model_data import ModelData
 from bayes_neuron.design.terms.linear import LinearTerm
+from bayes_neuron.model.level_means import LevelMeans
 from bayes_neuron.model.posterior import FIXED, Posterior
 from bayes_neuron.model.priors import BIAS_PRECISION
 from bayes_neuron.model.spec import ModelSpec
 
 MAX_DENSE_SIZE = 400
+NO_TERM = np.iinfo(np.int32).max
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,24 @@ class WeightMap:
     shift: Array
     precisions: Array
     sd_indices: Array
+    term_indices: Array  # the dense term of each sampled weight; −1 for the bias, NO_TERM for a widening
+    level_means: tuple[LevelMeans, ...] = ()  # their weights follow the sampled ones
 
     @cached_property
     def _operator(self) -> Array | sparse.csr_array:
         return self.matrix.toarray() if self.matrix.shape[1] <= MAX_DENSE_SIZE else self.matrix
+
+    def widen_prior(self, directions: Array) -> "WeightMap":
+        """Add a standard normal weight along each column of `directions`, which covers the first sampled weights."""
+        count = directions.shape[1]
+        added = sparse.csr_array(self.matrix[:, : len(directions)] @ directions)
+        return replace(
+            self,
+            matrix=sparse.hstack([self.matrix, added], format="csr"),
+            precisions=np.append(self.precisions, np.ones(count)),
+            sd_indices=np.append(self.sd_indices, np.full(count, FIXED)),
+            term_indices=np.append(self.term_indices, np.full(count, NO_TERM)),
+        )
 
     def create_posterior(self, data: ModelData) -> Posterior:
         """Return the posterior over the sampled weights, for data in reported columns."""
@@ -41,12 +57,15 @@ class WeightMap:
             offset = data.design @ self.shift + (0 if offset is None else offset)
         if not np.isfinite(design.sum()):
             raise InputError('A term of `formula=` is undefined at imputed values. Set `missing="drop"`.')
-        return Posterior(data._replace(design=design, offset=offset), self.precisions, self.sd_indices)
+        posterior = Posterior(data._replace(design=design, offset=offset), self.precisions, self.sd_indices)
+        for level_means in self.level_means:
+            posterior = level_means.append_columns(posterior)
+        return posterior
 
     def convert_weights(self, sampled: Array, in_place: bool = False) -> Array:
         """Return the reported weights for sampled weights (..., columns)."""
-        flat = sampled.reshape(-1, sampled.shape[-1])
-        reuses_memory = in_place and self.matrix.shape[0] == self.matrix.shape[1]
+        flat = sampled.reshape(-1, sampled.shape[-1])[:, : len(self.precisions)]
+        reuses_memory = in_place and self.matrix.shape[0] == sampled.shape[-1]
         reported = flat if reuses_memory else np.empty((len(flat), len(self.shift)))
         for draws in iter_chunk_slices(len(flat), flat.shape[1], 1_000_000):
             reported[draws] = flat[draws] @ self._operator.T + self.shift
@@ -57,35 +76,35 @@ class WeightMap:
         return self.matrix.power(2) @ (np.append(sds, 1.0)[self.sd_indices] ** 2 / self.precisions)
 
 
-def _expand_term(term: LinearTerm, rows_by_key: dict[frozenset, tuple[LinearTerm, int]]) -> list[tuple[Array, Array]]:
+def _expand_term(
+    term: LinearTerm, rows_by_key: dict[frozenset[FactorKey], tuple[LinearTerm, int]]
+) -> list[tuple[Array, Array]]:
     """Write a term's standardized columns in reported columns. Return pairs of row indices and coefficients."""
-    maps = [factor.get_standardization() for factor in term.factors]
+    bias_row = np.zeros(1, int)
+    origins = {factor.key: factor.origin for factor in term.factors if isinstance(factor, NumericFactor)}
     blocks = []
-    for is_kept in itertools.product((True, False), repeat=len(maps)):
-        parts = [matrix if keep else constant[None] for keep, (constant, matrix) in zip(is_kept, maps, strict=True)]
-        coefficients = reduce(np.kron, parts)
-        if not coefficients.any():
+    for parts in itertools.product(*(factor.list_standardized_parts() for factor in term.factors)):
+        coefficients = reduce(np.kron, (matrix for _, matrix in parts))
+        keys = [key for key, _ in parts if key is not None]
+        if not keys:
+            blocks.append((bias_row, coefficients))
             continue
-        factors = list(itertools.compress(term.factors, is_kept))
-        if not factors:
-            blocks.append((np.zeros(1, int), coefficients))
-            continue
-        margin, start = rows_by_key[frozenset((factor.kind, factor.expression) for factor in factors)]
-        blocks.append((start + _match_column_order(margin.factors, factors), coefficients))
+        margin, start = rows_by_key[frozenset(keys)]
+        blocks.append((start + _match_column_order(margin.factors, keys), coefficients))
         # A main effect is never centred, though the interaction's factor may be.
-        origin = getattr(factors[0], "origin", 0.0)
-        if len(factors) == 1 and origin:
-            blocks.append((np.zeros(1, int), -origin * coefficients))
+        if len(keys) == 1 and origins.get(keys[0]):
+            blocks.append((bias_row, -origins[keys[0]] * coefficients))
+    if term.center:
+        blocks.append((bias_row, np.array([[-term.center]])))
     return blocks
 
 
-def _match_column_order(margin_factors: tuple[Factor, ...], factors: list[Factor]) -> Array:
+def _match_column_order(margin_factors: tuple[Factor, ...], keys: list[FactorKey]) -> Array:
     sizes = [len(factor.column_names) for factor in margin_factors]
     if len(sizes) == 1:
         return np.arange(sizes[0])
-    expressions = [factor.expression for factor in margin_factors]
-    axes = [expressions.index(factor.expression) for factor in factors]
-    return np.arange(np.prod(sizes)).reshape(sizes).transpose(axes).ravel()
+    margin_keys = [factor.key for factor in margin_factors]
+    return np.arange(np.prod(sizes)).reshape(sizes).transpose(list(map(margin_keys.index, keys))).ravel()
 
 
 def _build_standardization(spec: ModelSpec) -> tuple[sparse.csr_array, Array]:
@@ -117,7 +136,9 @@ def build_weight_map(spec: ModelSpec) -> WeightMap:
     precisions = np.where(is_linear, spec.alpha, 1.0)
     if spec.scaling is not Scaling.RAW:
         precisions[0] = BIAS_PRECISION
-    sd_indices = np.where(is_linear, FIXED, term_indices - len(spec.linear_terms) + spec.learns_alpha)
+    smooth_indices = term_indices - len(spec.linear_terms)
+    is_smooth = ~is_linear & (smooth_indices < len(spec.smooth_terms))
+    sd_indices = np.where(is_smooth, smooth_indices + spec.learns_alpha, FIXED)
     prior_rows = matrix[[spec.weight_names.index(name) for name in spec.priors]] if spec.priors else matrix[:0]
     if spec.learns_alpha:
         is_learned = is_linear & ~np.isin(term_indices, [-1, *term_indices[prior_rows.indices]])
@@ -126,7 +147,7 @@ def build_weight_map(spec: ModelSpec) -> WeightMap:
         precisions[is_learned] = 1.0
         sd_indices[is_learned] = 0
     if not spec.priors:
-        return WeightMap(matrix, np.zeros(matrix.shape[0]), precisions, sd_indices)
+        return WeightMap(matrix, np.zeros(matrix.shape[0]), precisions, sd_indices, term_indices)
 
     # The named weights Au get their own priors, and everything else keeps its default prior given them. With
     # D the default covariance and C = ADAᵀ, that is u = DAᵀC⁻¹m + (I + DAᵀC⁻¹(S^½ L⁻¹ − I)A)v for LLᵀ = C, v ~ N(0, D).
@@ -137,4 +158,4 @@ def build_weight_map(spec: ModelSpec) -> WeightMap:
     rescaling = sds[:, None] * np.linalg.inv(np.linalg.cholesky(covariance)) - np.eye(len(sds))
     shift = matrix @ (gain @ [prior.mean for prior in spec.priors.values()])
     matrix = matrix + matrix @ sparse.csr_array(gain @ rescaling) @ prior_rows
-    return WeightMap(matrix, shift, precisions, sd_indices)
+    return WeightMap(matrix, shift, precisions, sd_indices, term_indices)

@@ -1,6 +1,7 @@
 // The same parsing and the same average as `predict`. A test in a browser holds the two equal.
 const model = JSON.parse(document.getElementById("model").textContent);
-const deviations = new Float32Array(Uint8Array.from(atob(model.deviations), letter => letter.charCodeAt(0)).buffer);
+const DeviationArray = model.dtype === "<f8" ? Float64Array : Float32Array;
+const deviations = new DeviationArray(Uint8Array.from(atob(model.deviations), letter => letter.charCodeAt(0)).buffer);
 const form = document.getElementById("calculator");
 const fields = form.querySelectorAll("input, select");
 const output = form.querySelector("output");
@@ -65,6 +66,11 @@ function parseDate(input, text) {
 function evaluateExpression([operation, ...operands], values) {
   if (operation === "variable") return values.get(operands[0]);
   if (operation === "constant") return operands[0];
+  if (operation === "scale" || operation === "poly") {
+    const [center, ...coefficients] = operands[1];
+    const deviation = evaluateExpression(operands[0], values) - center;
+    return coefficients.reduce((sum, coefficient) => sum * deviation + coefficient);
+  }
   return OPERATIONS[operation](...operands.map(operand => evaluateExpression(operand, values)));
 }
 

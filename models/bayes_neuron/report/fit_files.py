@@ -36,11 +36,11 @@ def summarize_checks(fit: Fit) -> dict[str, Any]:
     return {"finding": fit.report_data.finding, "checks": [check._asdict() for check in fit.report_data.trust_checks]}
 
 
-def list_model_files(fit: Fit) -> dict[str, Callable[[Path], None]]:
+def list_model_files(fit: Fit, is_checked: bool = True) -> dict[str, Callable[[Path], None]]:
     data = fit.report_data
     weights = data.weights.reset_index().assign(event=str(fit.model.spec.outcome))
     files: dict[str, Callable[[Path], None]] = {
-        "model.nc": lambda path: write_model(fit.model, path),
+        "model.nc": lambda path: write_model(fit.get_checked_model() if is_checked else fit.model, path),
         "weights.csv": lambda path: write_csv(weights, path),
     }
     if fit.model.spec.group_terms:
@@ -50,5 +50,5 @@ def list_model_files(fit: Fit) -> dict[str, Callable[[Path], None]]:
 
 def write_model_files(fit: Fit, directory: Path, **results: Any) -> None:
     with publish_files(directory, summarize_fit(fit) | results, [fit.path]) as staging_directory:
-        for name, write_file in list_model_files(fit).items():
+        for name, write_file in list_model_files(fit, is_checked="checks" in results).items():
             write_file(staging_directory / name)

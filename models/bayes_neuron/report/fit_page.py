@@ -7,11 +7,11 @@ from functools import cache, partial
 import numpy as np
 import pandas as pd
 
-from bayes_neuron.analysis.estimation import count_affordable_refits
 from bayes_neuron.analysis.evaluation import DecisionRule, Evaluation
 from bayes_neuron.analysis.publication import format_equation
 from bayes_neuron.analysis.report_data import MAX_EFFECT_ROWS, ReportData
 from bayes_neuron.analysis.summary import INTERACTION_NOTE, summarize_odds_ratios
+from bayes_neuron.analysis.trust import Status
 from bayes_neuron.api.fit import Fit
 from bayes_neuron.common.formatting import (
     convert_arguments_to_flags,
@@ -22,7 +22,7 @@ from bayes_neuron.common.formatting import (
     format_probability,
     format_ratio,
 )
-from bayes_neuron.design.variables import is_discrete
+from bayes_neuron.design.variables import is_discrete, is_grouping_only
 from bayes_neuron.inference.convergence import MAX_RHAT, MIN_ESS
 from bayes_neuron.report import evaluation_page, fit_files, methods, slice_figures
 from bayes_neuron.report.diagnostic_figures import add_diagnostics
@@ -91,7 +91,8 @@ def _add_trust(page: Page, data: ReportData) -> None:
 
 def _describe_intervals(subject: str, table: pd.DataFrame, is_log_odds: bool = False) -> str:
     estimates = table["estimate"][:4]
-    values = np.exp(estimates) if is_log_odds else estimates
+    with np.errstate(over="ignore"):
+        values = np.exp(estimates) if is_log_odds else estimates
     return f"{subject}, with 95% intervals: " + "; ".join(
         f"{name}, {format_number(value)}" for name, value in values.items()
     )
@@ -118,7 +119,8 @@ def _add_effects(page: Page, figures: FitFigures) -> None:
         assert data.training is not None
         caption = (
             f"How far each change moves the probability of {outcome}, averaged over the training cases, with 95% "
-            "intervals. A number goes from its lower to its upper quartile."
+            "intervals. A number goes from its lower to its upper quartile or, if its curve turns, from its lowest to "
+            "its highest point."
         )
         if len(data.training.observations.labels) > MAX_EFFECT_ROWS:
             caption += f" Up to {MAX_EFFECT_ROWS:,} weighted rows stand for all."
@@ -252,15 +254,19 @@ def _add_calculator(page: Page, data: ReportData) -> None:
     calculator = data.calculator
     page.add_heading("Try a case")
     sentences = ["Type a case to see its probability."]
-    group_names = [v.name for v in calculator.fixed_variables if getattr(v, "accepts_new_levels", False)]
+    group_names = [v.name for v in calculator.fixed_variables if is_grouping_only(v)]
     if group_names:
         sentences.append(f"It is for a new level of {format_list(group_names)}.")
+    if names := data.spec.numeric_grouping_names:
+        sentences.append(
+            f"Of {format_list(names)} it follows the slope, and averages over the effects of single values."
+        )
     if fixed_variables := [v for v in calculator.fixed_variables if v.name not in group_names]:
         sentences.append(f"To keep the page small, it holds {slice_figures.describe_typical_values(fixed_variables)}.")
     if len(calculator.draws) < len(data.model.draws.weights):
         sentences.append(f"It uses {len(calculator.draws):,} of the {len(data.model.draws.weights):,} draws.")
     page.add_paragraph(*sentences)
-    # Only the deviations are in single precision, so that inputs far from zero lose no digits.
+    # Only the deviations may be in single precision, so that inputs far from zero lose no digits.
     means = calculator.draws.mean(axis=0)
     model = {
         "event": str(data.spec.outcome),
@@ -269,7 +275,8 @@ def _add_calculator(page: Page, data: ReportData) -> None:
         "terms": calculator.terms,
         "offsets": calculator.offsets,
         "means": means.tolist(),
-        "deviations": base64.b64encode((calculator.draws - means).astype("<f4").tobytes()).decode(),
+        "dtype": calculator.dtype,
+        "deviations": base64.b64encode((calculator.draws - means).astype(calculator.dtype).tobytes()).decode(),
     }
     page.add_block("calculator", model=model)
 
@@ -291,8 +298,8 @@ def _add_performance(page: Page, fit: Fit, figures: FitFigures, evaluation: Eval
             f"{data.linear_log_loss:.3f}."
         )
         page.add_results(linear_log_loss=data.linear_log_loss)
-    if data.spec.group_terms and count_affordable_refits(fit.model, len(data.training.observations.labels)):
-        new_groups = data.evaluate_held_out(DecisionRule(), data.spec.group_terms[-1].grouping_names[0])
+    if data.spec.group_terms:
+        new_groups = data.evaluate_held_out(DecisionRule(), data.main_group_name)
         metrics = new_groups.metrics
         page.add_paragraph(
             f"With whole groups left out ({new_groups.method}), the log loss is {metrics['log_loss']:.3f} and the AUC "
@@ -300,10 +307,6 @@ def _add_performance(page: Page, fit: Fit, figures: FitFigures, evaluation: Eval
             *new_groups.notes,
         )
         page.add_results(new_groups={"method": new_groups.method, "metrics": metrics})
-    elif data.spec.group_terms:
-        page.add_paragraph(
-            "Scores for new groups need several long refits: in Python, call fit.evaluate(new_groups=True)."
-        )
     with page.fold("The posterior-predictive check"):
         caption = (
             "The model simulates its own training outcomes. Several marks outside their bars suggest a term that it "
@@ -318,29 +321,15 @@ def _add_prior(page: Page, figures: FitFigures) -> None:
     if not data.steps:
         return
     page.add_heading("Does the prior matter?")
-    if (sensitivity := data.sensitivity) is None:
-        page.add_paragraph(
-            "α is learned from the data."
-            if data.spec.learns_alpha
-            else "A saved model cannot be refitted under other priors."
-        )
-    else:
-        shifted = sensitivity.shifted_labels
-        answer = "For the sizes, but not for which effects are clear." if shifted else "Hardly."
-        page.add_paragraph(
-            "Yes." if sensitivity.flipped_labels else answer,
-            "With α ten times smaller (a looser prior) or larger (a tighter one),",
-            f"{format_count(len(shifted), 'estimate')} moved" if shifted else "no estimate moved",
-            "by more than half a standard deviation" + (f": {format_list(shifted, 5)}." if shifted else "."),
-            f"Whether the interval excludes 1 changes for {format_list(sensitivity.flipped_labels, 5)}."
-            if sensitivity.flipped_labels
-            else "",
-            "To save time, these refits use the Laplace approximation." if sensitivity.is_approximate else "",
-            *(
-                f"The refit at α = {alpha:.3g} did not converge, so its intervals are rough."
-                for alpha in sensitivity.unconverged_alphas
-            ),
-        )
+    check = data.prior_check
+    sensitivity = data.sensitivity
+    sentences = ["Yes." if check.status is Status.FAILED else "Hardly.", page.convert_text(check.text)]
+    if sensitivity:
+        sentences.append("A figure below repeats the fit with α ten times smaller (looser) and larger (tighter).")
+        if sensitivity.is_approximate:
+            sentences.append("To save time, these refits use the Laplace approximation.")
+        sentences += [f"The refit at α = {alpha:.3g} did not converge." for alpha in sensitivity.unconverged_alphas]
+    page.add_paragraph(*sentences)
     with page.fold("The prior beside the posterior"):
         caption = (
             "95% intervals before and after seeing the data. Where the posterior is much the narrower, the data have "
@@ -349,7 +338,7 @@ def _add_prior(page: Page, figures: FitFigures) -> None:
         page.add_figure("prior_posterior", figures.builders["prior_posterior"], caption)
         page.add_results(log_odds_ratios=figures.get_prior_series())
         if sensitivity:
-            caption = "The same fit under three priors. Where the marks line up, the choice does not matter."
+            caption = "The same fit under three priors. The tighter one is far stronger than the one used."
             page.add_figure("sensitivity", figures.builders["sensitivity"], caption)
             page.add_results(sensitivity=figures.get_sensitivity_series())
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from bayes_neuron.common.formatting import format_count, format_flag, format_list, format_number
 from bayes_neuron.design.factor_fitting import Scaling
+from bayes_neuron.design.factors import NumericFactor
 from bayes_neuron.model.fitted import FittedModel
 from bayes_neuron.model.priors import BIAS_PRECISION
 from bayes_neuron.report.page import Page
@@ -68,7 +69,7 @@ def add_command(page: Page, verb: str, model: FittedModel, arguments: dict[str, 
 
 def describe_data(model: FittedModel) -> str:
     metadata = model.metadata
-    names = model.spec.variable_indices
+    names = model.spec.column_names
     cases = f", which stand for {metadata.case_count:,} cases" if metadata.case_count != metadata.rows_used else ""
     return (
         f"The model predicts {model.spec.outcome}, which holds for {100 * metadata.base_rate:.3g}% of cases. It uses "
@@ -93,6 +94,9 @@ def describe_priors(model: FittedModel) -> str:
             f"of a category, were centred only. Their weights had {prior}; the intercept's prior had standard "
             f"deviation {BIAS_PRECISION**-0.5:g}."
         ]
+    factors = (factor for term in spec.linear_terms for factor in term.factors if isinstance(factor, NumericFactor))
+    if any(factor.standardization and factor.standardization.projections for factor in factors):
+        sentences.append("Functions of one input were made orthogonal before scaling.")
     sentences += [
         f"The weight of {name} had a Normal prior with mean {item.mean:.3g} and standard deviation {item.sd:.3g}."
         for name, item in spec.priors.items()
@@ -108,13 +112,20 @@ def describe_methods(model: FittedModel) -> str:
     diagnostics = model.diagnostics
     sentences = [
         f"We modelled the probability of {model.spec.outcome} by Bayesian logistic regression on "
-        f"{format_count(len(model.spec.variables), 'input')}, using {format_count(metadata.case_count, 'case')}."
+        f"{format_count(len(model.spec.column_names), 'input')}, using {format_count(metadata.case_count, 'case')}."
     ]
     if any(term.is_missing_indicator for term in model.spec.linear_terms):
         sentences.append(
             "A missing input was replaced by its conditional expectation given the other inputs, with an indicator, "
             "and the row's linear predictor was attenuated for the remaining variance."
         )
+    if model.spec.correction_terms:
+        sentences.append(
+            "In incomplete rows the weights could differ, under a Normal prior proportional to the effect of the "
+            "missing input."
+        )
+    if any(note.code == "level_means" for note in model.verdict.notes):
+        sentences.append("The inputs' means within groups were adjusted for (Mundlak's device).")
     if metadata.arguments.get("flexible"):
         sentences.append("Curves and pairs of inputs were selected by score tests.")
     sentences.append(describe_priors(model))

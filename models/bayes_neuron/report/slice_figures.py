@@ -11,7 +11,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from bayes_neuron.analysis.slices import Axis, Slice
 from bayes_neuron.common.formatting import format_list
 from bayes_neuron.design.outcome import Outcome
-from bayes_neuron.design.variables import Variable
+from bayes_neuron.design.variables import Variable, is_grouping_only
 from bayes_neuron.report import style
 from bayes_neuron.report.maps import draw_points, draw_probability, draw_uncertainty
 from bayes_neuron.report.style import format_label, format_labels
@@ -180,7 +180,7 @@ def describe_typical_values(variables: list[Variable]) -> str:
     return format_list(
         (
             f"{variable.name} at an average group"
-            if getattr(variable, "accepts_new_levels", False)
+            if is_grouping_only(variable)
             else f"{variable.name} at {variable.format_value(variable.typical_value)}"
             for variable in variables
         ),

@@ -75,7 +75,36 @@ def _migrate_version_1(record: Record) -> Record:
     }
 
 
-_MIGRATIONS: dict[int, Callable[[Record], Record]] = {1: _migrate_version_1}
+def _list_version_2_codes(minimum: float, maximum: float) -> list[float]:
+    """Return the values that a model of format 2 takes for missing in a column with this training range."""
+    magnitudes = [9.0, 99.9, 999.9, 99.99, 999.99]
+    for length in range(2, 10):
+        nines = 10.0**length - 1
+        magnitudes += [nines, nines - 1, nines - 2, nines / 9 * 8, nines / 9 * 7]
+    codes = []
+    for magnitude in magnitudes:
+        margin = (maximum - minimum) * (2 if magnitude < 10 else 1)
+        lower_limit = 0 if minimum >= 0 else minimum - margin
+        codes += [code for code in (magnitude, -magnitude) if not lower_limit <= code <= maximum + margin]
+    return sorted(codes)
+
+
+def _convert_version_2_variable(variable: Record) -> Record:
+    if "levels" in variable:
+        return variable | {"gaps": False}
+    codes = _list_version_2_codes(variable["min"], variable["max"]) if variable["missing_codes"] else []
+    return variable | {"missing_codes": codes}
+
+
+def _migrate_version_2(record: Record) -> Record:
+    return record | {
+        "variables": list(map(_convert_version_2_variable, record["variables"])),
+        "terms": [term | {"center": 0.0} if term["kind"] == "linear" else term for term in record["terms"]],
+        "failed_checks": [],
+    }
+
+
+_MIGRATIONS: dict[int, Callable[[Record], Record]] = {1: _migrate_version_1, 2: _migrate_version_2}
 FORMAT_VERSION = max(_MIGRATIONS) + 1
 
 

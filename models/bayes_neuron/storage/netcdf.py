@@ -30,7 +30,9 @@ def _select_posterior(model: FittedModel) -> xr.Dataset:
     """Return the model's own variables. One that the user added could reveal the training rows."""
     level_names = get_level_variable_names(model.spec)
     posterior = model.idata["posterior"].to_dataset()
-    posterior = posterior[[name for name in ("w", "sd", "alpha", "smooth", *level_names) if name in posterior]]
+    posterior = posterior[
+        [name for name in ("w", "sd", "alpha", "smooth", "correction", *level_names) if name in posterior]
+    ]
     stride = math.ceil(sum(posterior[name].size for name in level_names) / MAX_LEVEL_ELEMENTS)
     for name in level_names if stride > 1 and THINNED_DIMENSION not in posterior.dims else ():
         posterior[name] = posterior[name].isel(draw=slice(None, None, stride)).rename(draw=THINNED_DIMENSION)

@@ -37,11 +37,17 @@ _KEYS: dict[type, dict[str, str]] = {
         "binary": "is_binary",
         "symbol": "symbol",
         "decimal": "decimal_mark",
-        "missing_codes": "has_missing_codes",
+        "missing_codes": "missing_codes",
         "date": "is_date",
         "day_first": "is_day_first",
     },
-    CategoricalVariable: {"name": "name", "levels": "levels", "shares": "shares", "group": "accepts_new_levels"},
+    CategoricalVariable: {
+        "name": "name",
+        "levels": "levels",
+        "shares": "shares",
+        "group": "accepts_new_levels",
+        "gaps": "has_gaps",
+    },
     Marginal: {"values": "values", "scores": "scores", "shares": "shares", "start": "start"},
     NormalPrior: {"mean": "mean", "sd": "sd"},
     FitMetadata: {
@@ -83,6 +89,14 @@ def _decode_imputer(record: Record) -> Imputer:
     return Imputer(marginals, record["mean"], record["covariance"])
 
 
+def _encode_message(message: Message) -> Record:
+    return {"severity": message.severity, "code": message.code, "text": message.text}
+
+
+def _decode_message(record: Record) -> Message:
+    return Message(record["code"], record["text"], Severity(record["severity"]))
+
+
 def encode_model(model: FittedModel) -> Record:
     spec = model.spec
     return {
@@ -100,10 +114,8 @@ def encode_model(model: FittedModel) -> Record:
             "informative": {name: encode_fields(prior) for name, prior in spec.priors.items()},
         },
         "fit": encode_fields(model.metadata),
-        "messages": [
-            {"severity": message.severity, "code": message.code, "text": message.text}
-            for message in model.verdict.problems + model.verdict.notes
-        ],
+        "messages": list(map(_encode_message, model.verdict.problems + model.verdict.notes)),
+        "failed_checks": list(map(_encode_message, model.failed_checks)),
         "diagnostics": {name: model.diagnostics[name].tolist() for name in ("r_hat", "ess_bulk", "ess_tail")},
     }
 
@@ -124,10 +136,13 @@ def decode_model(record: Record, idata: xr.DataTree) -> FittedModel:
         learns_alpha=prior["alpha_learned"],
         priors={name: _decode_fields(NormalPrior, item) for name, item in prior["informative"].items()},
     )
-    messages = [Message(item["code"], item["text"], Severity(item["severity"])) for item in record["messages"]]
+    messages = list(map(_decode_message, record["messages"]))
     verdict = Verdict(
         [message for message in messages if message.severity is Severity.ERROR],
         [message for message in messages if message.severity is not Severity.ERROR],
     )
     diagnostics = pd.DataFrame(record["diagnostics"], spec.summary_names, dtype=float)
-    return FittedModel(spec, idata, diagnostics, verdict, _decode_fields(FitMetadata, record["fit"]))
+    metadata = _decode_fields(FitMetadata, record["fit"])
+    return FittedModel(
+        spec, idata, diagnostics, verdict, metadata, tuple(map(_decode_message, record["failed_checks"]))
+    )

@@ -140,7 +140,6 @@ def test_sensitivity_equals_quadrature_under_each_alpha(rng):
         quantiles = bn.quadrature(design, table.ill == "yes", alpha).quantiles(np.array([0.5, 0.025, 0.975]))
         estimates = [result.sensitivity.intervals[alpha].iloc[0] for result in results]
         assert ttest_1samp(estimates, quantiles[None, :, 1] * results[0].steps[0].size).pvalue.min() > FALSE_ALARM_RATE
-    assert results[0].sensitivity.shifted_labels == ["age"]
 
 
 def test_ab_test_reports_each_arm_and_the_probability_of_the_best():

@@ -82,9 +82,14 @@ def test_new_level_averages_over_the_group_distribution(full_fit):
 
 
 def test_contributions_sum_to_the_mean_log_odds(full_fit):
-    table = simulate_clinics().dropna()
+    table = simulate_clinics()
     total = full_fit.predict(table, contributions=True).filter(like="log odds: ").sum(axis=1)
-    np.testing.assert_allclose(total, logit(full_fit.predict_draws(table)).mean(("chain", "draw")), atol=1e-8)
+    expected = logit(full_fit.predict_draws(table)).mean(("chain", "draw")).to_numpy()
+    is_complete = table.notna().all(axis=1)
+    np.testing.assert_allclose(total[is_complete], expected[is_complete], atol=1e-8)
+    # An incomplete row pairs each draw with one completion, which adds Monte Carlo error.
+    has_age = table.age.notna()
+    np.testing.assert_allclose(total[has_age], expected[has_age], atol=0.03)
 
 
 def test_long_table_is_approximated_within_monte_carlo_error(monkeypatch):
@@ -100,16 +105,17 @@ def test_long_table_is_approximated_within_monte_carlo_error(monkeypatch):
 
 @pytest.mark.parametrize(("name", "values"), [("age", [40, 60]), ("dose", [1, 4]), ("city", ["Porto", "Oslo"])])
 def test_effect_equals_the_average_of_predictions(full_fit, name, values):
-    table = simulate_clinics()[:60]
+    table = simulate_clinics().dropna()[:60]
+    options = {"table": table, "new_groups": False}
     first, second = (full_fit.predict_draws(table.assign(**{name: value})).mean("row").to_numpy() for value in values)
-    difference = full_fit.estimate_effect(name, values, table=table).iloc[0]
+    difference = full_fit.estimate_effect(name, values, **options).iloc[0]
     expected = [(second - first).mean(), *np.quantile(second - first, [0.025, 0.975]), (second > first).mean()]
     assert difference[["estimate", "lower", "upper", "p_positive"]].tolist() == pytest.approx(expected)
-    assert full_fit.estimate_effect(name, values, scale="ratio", table=table).estimate.iloc[0] == pytest.approx(
+    assert full_fit.estimate_effect(name, values, scale="ratio", **options).estimate.iloc[0] == pytest.approx(
         np.median(second / first)
     )
     odds_ratio = np.exp(np.median(logit(second) - logit(first)))
-    assert full_fit.estimate_effect(name, values, scale="odds_ratio", table=table).estimate.iloc[0] == pytest.approx(
+    assert full_fit.estimate_effect(name, values, scale="odds_ratio", **options).estimate.iloc[0] == pytest.approx(
         odds_ratio
     )
 

@@ -142,6 +142,12 @@ def test_dropping_many_rows_is_a_warning():
         ([0, 5000, 90_000, -999], 1),
         ([20, 35, 80, 99], 0),
         ([199, 299, 349, 999], 0),
+        ([1, 3, 9], 0),
+        ([0, 0, 1, 1, 3, 3, 9], 0),
+        ([10, 30, 99], 0),
+        ([1, 2, 9], 0),
+        ([1, 1, 2, 2, 2, 9], 1),
+        ([1, 2, -9], 1),
     ],
 )
 def test_far_codes_are_missing(values, code_count):
@@ -153,6 +159,19 @@ def test_far_codes_are_missing(values, code_count):
     )
     assert ("missing_codes" in get_codes(prepared.messages)) == (code_count > 0)
     assert not np.isnan(prepare(TABLE.assign(x=column), inputs="x", na_values=[""]).training.observations.values).any()
+
+
+def test_prediction_takes_only_the_codes_of_training_for_missing():
+    new = pd.DataFrame({"x": [999, 9999, -99]})
+    for values, expected in (([20, 35, 50, 80], [False] * 3), ([20, 35, 50, 80, 999], [True, False, False])):
+        fit = bn.fit(TABLE.assign(x=repeat_values(values)), "ill", inputs="x", draws=10, seed=1)
+        assert fit.predict(new).note.str.contains("imputed").tolist() == expected
+
+
+def test_suggested_formula_replaces_whole_terms():
+    table = TABLE.assign(square=TABLE.dose**2)
+    messages = prepare(table, formula="ill ~ dose + I(age + square + dose) + square").messages
+    assert any('"ill ~ dose + I(age + square + dose) + I(dose**2)"' in message for message in messages)
 
 
 def test_redundant_columns_are_named():

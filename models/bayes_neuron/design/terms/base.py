@@ -1,16 +1,13 @@
 """A term owns a block of columns and a Gaussian prior whose precision is fixed or learned."""
 
 import itertools
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, ClassVar, Self
 
 from bayes_neuron.common.arrays import Array
 from bayes_neuron.design.expressions import Inputs
-from bayes_neuron.design.factor_fitting import FactorFitter
 from bayes_neuron.design.factors import Factor
-from bayes_neuron.design.term_specs import TermSpec
 
 
 def multiply_rowwise(left: Array, right: Array) -> Array:
@@ -19,7 +16,7 @@ def multiply_rowwise(left: Array, right: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Term(ABC):
+class Term:
     kind: ClassVar[str]
     has_learned_sd: ClassVar[bool]
     classes: ClassVar[dict[str, type["Term"]]] = {}
@@ -30,15 +27,6 @@ class Term(ABC):
     def __init_subclass__(cls) -> None:
         Term.classes[cls.kind] = cls
 
-    @classmethod
-    def list_implied_specs(cls, spec: TermSpec, fitter: FactorFitter) -> list[TermSpec]:
-        """Return the lower-order terms that a model with `spec` must also have."""
-        return []
-
-    @classmethod
-    @abstractmethod
-    def fit_terms(cls, spec: TermSpec, fitter: FactorFitter) -> list[Self]: ...
-
     @cached_property
     def variable_names(self) -> list[str]:
         return list(dict.fromkeys(name for factor in self.factors for name in factor.expression.variable_names))
@@ -48,10 +36,7 @@ class Term(ABC):
         return [" × ".join(names) for names in itertools.product(*(factor.column_names for factor in self.factors))]
 
     def build_columns(self, inputs: Inputs) -> Array:
-        columns = self.factors[0].build_columns(inputs)
-        for factor in self.factors[1:]:
-            columns = multiply_rowwise(columns, factor.build_columns(inputs))
-        return columns
+        return reduce(multiply_rowwise, (factor.build_columns(inputs) for factor in self.factors))
 
     def to_record(self) -> dict[str, Any]:
         return {"kind": self.kind, "name": self.name, "factors": [factor.to_record() for factor in self.factors]}

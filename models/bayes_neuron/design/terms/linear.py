@@ -1,19 +1,23 @@
 """Slopes, categories, their interactions, and indicators of missing values."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import reduce
+from typing import Any, Self
 
-from bayes_neuron.design.expressions import Expression
+from bayes_neuron.common.arrays import Array
+from bayes_neuron.design.expressions import Expression, Inputs
 from bayes_neuron.design.factor_fitting import FactorFitter
-from bayes_neuron.design.factors import MissingFactor, NumericFactor
+from bayes_neuron.design.factors import FactorKey, MissingFactor
 from bayes_neuron.design.term_specs import TermKind, TermSpec
-from bayes_neuron.design.terms.base import Term
+from bayes_neuron.design.terms.base import Term, multiply_rowwise
 
 
 @dataclass(frozen=True)
 class LinearTerm(Term):
     kind = TermKind.LINEAR
     has_learned_sd = False
+
+    center: float = 0.0  # subtracted from the product of the standardized factors, where none of them is centred
 
     @classmethod
     def list_implied_specs(cls, spec: TermSpec, fitter: FactorFitter) -> list[TermSpec]:
@@ -25,9 +29,9 @@ class LinearTerm(Term):
         ]
 
     @classmethod
-    def fit_terms(cls, spec: TermSpec, fitter: FactorFitter) -> list[Self]:
+    def fit_term(cls, spec: TermSpec, fitter: FactorFitter) -> Self:
         factors = tuple(map(fitter.fit_factor, spec.operands))
-        return [cls(" × ".join(factor.expression.label for factor in factors), factors)]
+        return cls(" × ".join(factor.expression.label for factor in factors), factors)
 
     @classmethod
     def create_missing_indicator(cls, name: str, missing_share: float) -> Self:
@@ -38,25 +42,16 @@ class LinearTerm(Term):
         return isinstance(self.factors[0], MissingFactor)
 
     @property
-    def key(self) -> frozenset[tuple[str, Expression]]:
-        return frozenset((factor.kind, factor.expression) for factor in self.factors)
+    def key(self) -> frozenset[FactorKey]:
+        return frozenset(factor.key for factor in self.factors)
 
+    def build_standardized_columns(self, inputs: Inputs) -> Array:
+        blocks = (factor.build_standardized_columns(inputs) for factor in self.factors)
+        return reduce(multiply_rowwise, blocks) - self.center
 
-def center_unmatched_interactions(terms: list[LinearTerm]) -> list[LinearTerm]:
-    """Report a number centred in interactions if the model lacks a lower-order term that could absorb its centre."""
-    interactions = [term for term in terms if len(term.factors) > 1]
-    if not interactions:
-        return terms
-    keys = {term.key for term in terms}
-    unmatched = {item for term in interactions for item in term.key if term.key - {item} not in keys}
+    def to_record(self) -> dict[str, Any]:
+        return super().to_record() | {"center": self.center}
 
-    def center_factors(term: LinearTerm) -> LinearTerm:
-        factors = tuple(
-            replace(factor, origin=factor.center)
-            if isinstance(factor, NumericFactor) and (factor.kind, factor.expression) in unmatched
-            else factor
-            for factor in term.factors
-        )
-        return replace(term, factors=factors)
-
-    return [center_factors(term) if len(term.factors) > 1 else term for term in terms]
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        return replace(super().from_record(record), center=record["center"])

@@ -25,14 +25,14 @@ class SmoothTerm(Term):
     has_learned_sd = True
 
     @classmethod
-    def list_implied_specs(cls, spec: TermSpec, fitter: FactorFitter) -> list[TermSpec]:
+    def list_implied_specs(cls, spec: TermSpec) -> list[TermSpec]:
         specs = [TermSpec(TermKind.LINEAR, (operand,)) for operand in spec.operands + spec.by]
         if spec.by:
             specs += [TermSpec(TermKind.LINEAR, spec.operands + spec.by), replace(spec, by=())]
         return specs
 
     @classmethod
-    def fit_terms(cls, spec: TermSpec, fitter: FactorFitter) -> list[Self]:
+    def fit_term(cls, spec: TermSpec, fitter: FactorFitter) -> Self:
         name = spec.format_formula().replace("`", "")
         if len(spec.operands) == 2:
             size = spec.basis_size or SURFACE_BASIS_SIZE
@@ -52,4 +52,4 @@ class SmoothTerm(Term):
         term = cls(name, tuple(factors))
         if len(term.column_names) > MAX_COLUMN_COUNT:
             raise InputError(f"{name} has more than {MAX_COLUMN_COUNT:,} columns. Decrease k, or merge levels.")
-        return [term]
+        return term

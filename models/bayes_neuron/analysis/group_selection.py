@@ -1,0 +1,211 @@
+"""The group terms that a model gains without being asked, where its rows turn out to cluster.
+
+An integer may be a quantity or a code, so it keeps its slope and gains a group term if the residuals cluster by it
+beyond a curve. A cluster's name, or inputs that cluster by it, lower the evidence that this needs.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from bayes_neuron.analysis import clustering, residuals
+from bayes_neuron.analysis.input_clustering import InputPattern, InputTester
+from bayes_neuron.analysis.linear_predictor import compute_training_log_odds
+from bayes_neuron.analysis.pilot import PilotFit
+from bayes_neuron.common.arrays import Array
+from bayes_neuron.common.formatting import format_list
+from bayes_neuron.common.messages import Message
+from bayes_neuron.design.clusters import MIN_NAMED_LEVEL_COUNT, ClusterCandidate, find_level_values
+from bayes_neuron.design.expressions import ROW_NAME
+from bayes_neuron.design.term_specs import TermSpec
+from bayes_neuron.design.training_set import TrainingSet
+from bayes_neuron.model.spec import ModelSpec
+
+SIMULATION_COUNT = 199
+MAX_ROUND_COUNT = 6
+# The chance that some column gains a term although the rows are independent.
+FALSE_ALARM_RATE = 0.02
+# The same for overdispersion and for a column with other evidence, and for one that also lacks a quantity's trend.
+SUPPORTED_FALSE_ALARM_RATE = 0.05
+LIKELY_CODE_FALSE_ALARM_RATE = 0.5
+# A quantity seldom follows a curve exactly, so it needs more.
+MIN_QUANTITY_SCORE = 4.0
+MIN_TREND_SCORE = 3.0
+
+
+class Evidence(NamedTuple):
+    candidate: ClusterCandidate
+    statistics: Array  # observed, then simulated
+    input_pattern: InputPattern
+    has_trend: bool  # whether the slope is clear even if the levels are clusters
+
+    @property
+    def is_likely_code(self) -> bool:
+        candidate = self.candidate
+        is_supported = candidate.is_named or self.input_pattern > InputPattern.UNRELATED
+        return is_supported and candidate.is_number and candidate.may_be_code and not self.has_trend
+
+
+class Decision(NamedTuple):
+    candidate: ClusterCandidate
+    keeps_slope: bool
+    priority: tuple[bool, float]
+
+
+def _has_trend(candidate: ClusterCandidate, scores: clustering.LevelScores, statistics: Array, pilot: PilotFit) -> bool:
+    term_index = next(index for index, term in enumerate(pilot.spec.linear_terms) if term.name == candidate.name)
+    column = int(np.argmax(pilot.weight_map.term_indices == term_index))
+    row = pilot.spec.column_starts[term_index]
+    level_variance = max(statistics[0] - statistics[1:].mean(), 0) / (scores.curvatures @ scores.curvatures)
+    influences = scores.cross_curvatures @ scores.covariance[:, column]
+    variance = scores.covariance[column, column] + level_variance * influences @ influences
+    return (
+        abs(pilot.center.weights[0, row]) > MIN_TREND_SCORE * abs(pilot.weight_map.matrix[row, column]) * variance**0.5
+    )
+
+
+class _Screening:
+    """A pilot fit of some rows, with what the tests of all candidates share."""
+
+    def __init__(self, spec: ModelSpec, training: TrainingSet, rows: Array) -> None:
+        self._training = training
+        self._pilot = pilot = PilotFit(spec, training.observations.select_rows(rows))
+        log_odds = pilot.log_odds
+        if spec.group_terms:  # residuals are independent at a draw of the levels, not at their centre
+            log_odds = compute_training_log_odds(pilot.data, pilot.draws.select(slice(1)))[:, 0]
+        rng = np.random.default_rng(0)
+        self._simulator = residuals.ResidualSimulator(pilot.posterior.data, log_odds, SIMULATION_COUNT, rng)
+        self._rows = rows
+        # The events and the other cases of one table row are two observations with the same inputs.
+        self._table_rows = np.unique(pilot.observations.positions, return_index=True)[1]
+        self._input_tester = InputTester(pilot.posterior.data.design[self._table_rows])
+
+    def gather_evidence(self, candidate: ClusterCandidate) -> Evidence | None:
+        spec = self._pilot.spec
+        codes = candidate.codes[self._rows]
+        has_slope = candidate.name in spec.variable_indices
+        pattern = InputPattern.UNRELATED
+        group_values = _list_group_values(candidate, spec, self._training)
+        if any(len(np.unique(values)) == len(values) for values in group_values):
+            return None  # another coding of a group term
+        # A number that is constant within a group term, such as a subject's test score, inherits its pattern.
+        if has_slope and candidate.may_be_code and not group_values:
+            pattern = self._input_tester.find_pattern(codes[self._table_rows], candidate.levels)
+        scores = clustering.compute_level_scores(self._simulator, codes, candidate.name == ROW_NAME)
+        statistics = scores.compute_statistics(0 if pattern else clustering.count_curve_columns(candidate))
+        if statistics is None:
+            return None
+        return Evidence(
+            candidate, statistics, pattern, has_slope and _has_trend(candidate, scores, statistics, self._pilot)
+        )
+
+
+def _gather_evidence(spec: ModelSpec, training: TrainingSet, candidates: list[ClusterCandidate]) -> list[Evidence]:
+    result: list[Evidence] = []
+    for rows, batch in clustering.iter_batches(candidates, training.observations, seed=0):
+        result += filter(None, map(_Screening(spec, training, rows).gather_evidence, batch))
+    return result
+
+
+def _list_group_values(candidate: ClusterCandidate, spec: ModelSpec, training: TrainingSet) -> list[Array]:
+    """Return the candidate's value in each level, for each group term within whose levels it is constant."""
+    values = np.where(candidate.codes < 0, np.nan, candidate.codes)
+    results = (find_level_values(term.find_levels(training.inputs), values) for term in spec.group_terms)
+    return [result for result in results if result is not None]
+
+
+def _decide(
+    evidence: Evidence, p_value: float, z_score: float, pattern_count: int, can_drop_slope: bool
+) -> Decision | None:
+    """`pattern_count` is the number of candidates by which the inputs cluster."""
+    candidate = evidence.candidate
+    # The test of this candidate alone, or of all by which the inputs cluster.
+    supported_p_value = NormalDist().cdf(-z_score)
+    if not (candidate.is_named or candidate.name == ROW_NAME):
+        supported_p_value = supported_p_value * pattern_count if evidence.input_pattern else 1.0
+    is_significant = p_value <= FALSE_ALARM_RATE and (candidate.may_be_code or z_score > MIN_QUANTITY_SCORE)
+    is_clustered = is_significant or supported_p_value < SUPPORTED_FALSE_ALARM_RATE
+    if not is_clustered:
+        if not evidence.is_likely_code or len(candidate.levels) < MIN_NAMED_LEVEL_COUNT:
+            return None
+        # A test can miss clustering that matters. So a name or a design suffices, and other codes need little evidence.
+        is_evident = candidate.is_named or evidence.input_pattern is InputPattern.CONSTANT
+        if not is_evident and supported_p_value > LIKELY_CODE_FALSE_ALARM_RATE:
+            return None
+    is_code = is_clustered and candidate.is_named and not evidence.has_trend and can_drop_slope
+    priority = (True, len(candidate.levels)) if evidence.is_likely_code else (False, z_score)
+    return Decision(candidate, candidate.is_number and not is_code, priority)
+
+
+def _can_add(candidate: ClusterCandidate, spec: ModelSpec, training: TrainingSet) -> bool:
+    """A column that is no input yet must be a text that reveals no outcome, and that drops no row."""
+    if not candidate.is_automatic or candidate.name in spec.variable_indices:
+        return candidate.is_automatic
+    if candidate.is_number or (spec.imputer is None and (candidate.codes < 0).any()):
+        return False
+    return not clustering.reveals_outcome(candidate, training.observations)
+
+
+def _select_next_term(spec: ModelSpec, training: TrainingSet) -> Decision | None:
+    candidates = [item for item in training.cluster_candidates.values() if _can_add(item, spec, training)]
+    if not residuals.is_checkable(spec, training.observations):
+        named = (item for item in candidates if item.is_named and len(item.levels) >= MIN_NAMED_LEVEL_COUNT)
+        return next((Decision(item, item.is_number, (True, 0)) for item in named), None)
+    all_evidence = _gather_evidence(spec, training, candidates)
+    if not all_evidence:
+        return None
+    p_values, z_scores = residuals.compute_family_p_values(np.array([item.statistics for item in all_evidence]))
+    pattern_count = sum(bool(item.input_pattern) for item in all_evidence)
+    decisions = []
+    for evidence, p_value, z_score in zip(all_evidence, p_values, z_scores, strict=True):
+        name = evidence.candidate.name
+        can_drop_slope = sum(name in item.variable_names for item in training.specs) == 1 and name not in spec.priors
+        decisions.append(_decide(evidence, p_value, z_score, pattern_count, can_drop_slope))
+    # A column explains overdispersion better than the rows do, so they come last.
+    return max(filter(None, decisions), key=lambda item: (item.candidate.name != ROW_NAME, item.priority), default=None)
+
+
+def _describe_decisions(decisions: list[Decision]) -> list[Message]:
+    messages = []
+    columns = [item for item in decisions if item.candidate.name != ROW_NAME]
+    if columns:
+        described = format_list(
+            f"{item.candidate.name} ({len(item.candidate.levels):,} levels{', beside its slope' * item.keeps_slope})"
+            for item in columns
+        )
+        text = (
+            f"Rows are alike within the values of {described}, so each value has an effect of its own. "
+            "Choose the group terms with `groups=`, which turns this detection off."
+        )
+        messages.append(Message("groups_selected", text))
+    if len(columns) < len(decisions):
+        text = (
+            "The rows' rates vary more than their trials explain (overdispersion), so each row has an effect of its "
+            f"own, (1 | {ROW_NAME}). `groups=[]` turns this off."
+        )
+        messages.append(Message("overdispersion", text))
+    return messages
+
+
+def select_groups(
+    training: TrainingSet, build_spec: Callable[[TrainingSet], ModelSpec]
+) -> tuple[TrainingSet, ModelSpec, list[Message]]:
+    """Add one term at a time, each from the residuals of the model so far."""
+    spec = build_spec(training)
+    decisions: list[Decision] = []
+    while len(decisions) < MAX_ROUND_COUNT and (decision := _select_next_term(spec, training)):
+        name = decision.candidate.name
+        if decision.candidate.is_number and len(decision.candidate.levels) < MIN_NAMED_LEVEL_COUNT:
+            # So few levels cannot tell a group's sd from the slope. A curve gives each its own value too.
+            candidates = {key: item for key, item in training.cluster_candidates.items() if key != name}
+            specs = [*training.specs, TermSpec.create_curve(name)]
+            training = replace(training, specs=specs, cluster_candidates=candidates)
+            decision = decision._replace(keeps_slope=True)
+        else:
+            training = training.add_group(name, decision.keeps_slope)
+        spec = build_spec(training)
+        decisions.append(decision)
+    return training, spec, _describe_decisions(decisions)
