@@ -32,6 +32,7 @@ class Contrast(NamedTuple):
     lower: float
     upper: float
     is_turning: bool = False  # whether `start` and `end` are the low and high points of a curve that turns
+    has_levels: bool = False  # whether the input is a number whose values have effects of their own
 
     @property
     def is_clear(self) -> bool:
@@ -46,7 +47,9 @@ class Contrast(NamedTuple):
     def format_clause(self, unit: str) -> str:
         estimate, lower, upper = map(format_points, (self.estimate, self.lower, self.upper))
         change = f"from {self.start} to {self.end}"
-        if self.is_turning:
+        if self.is_turning and self.has_levels:
+            change += ", its values of lowest and of highest risk,"
+        elif self.is_turning:
             change = f"along a curve that turns, from its lowest near {self.start} to its highest near {self.end},"
         return f"{self.name} {change} by {estimate}{unit} ({lower} to {upper})"
 

@@ -43,6 +43,11 @@ class Evidence(NamedTuple):
     has_trend: bool  # whether the slope is clear even if the levels are clusters
 
     @property
+    def ratio(self) -> float:
+        """The statistic over its expectation for independent rows."""
+        return self.statistics[0] / self.statistics[1:].mean()
+
+    @property
     def is_likely_code(self) -> bool:
         candidate = self.candidate
         is_supported = candidate.is_named or self.input_pattern > InputPattern.UNRELATED
@@ -93,7 +98,7 @@ class _Screening:
             return None  # another coding of a group term
         # A number that is constant within a group term, such as a subject's test score, inherits its pattern.
         if has_slope and candidate.may_be_code and not group_values:
-            pattern = self._input_tester.find_pattern(codes[self._table_rows], candidate.levels)
+            pattern = self._input_tester.find_pattern(codes[self._table_rows], candidate.levels, candidate.is_named)
         scores = clustering.compute_level_scores(self._simulator, codes, candidate.name == ROW_NAME)
         statistics = scores.compute_statistics(0 if pattern else clustering.count_curve_columns(candidate))
         if statistics is None:
@@ -107,7 +112,18 @@ def _gather_evidence(spec: ModelSpec, training: TrainingSet, candidates: list[Cl
     result: list[Evidence] = []
     for rows, batch in clustering.iter_batches(candidates, training.observations, seed=0):
         result += filter(None, map(_Screening(spec, training, rows).gather_evidence, batch))
-    return result
+    rows_evidence = next((item for item in result if item.candidate.name == ROW_NAME), None)
+    return result if rows_evidence is None else [_allow_for_dispersion(item, rows_evidence) for item in result]
+
+
+def _allow_for_dispersion(evidence: Evidence, rows_evidence: Evidence) -> Evidence:
+    """Divide a column's statistic by the overdispersion within its levels, which would pass for clustering by it."""
+    level_count = len(evidence.candidate.levels)
+    row_count = len(rows_evidence.candidate.levels)
+    if 2 * level_count > row_count:
+        return evidence
+    dispersion = (row_count * rows_evidence.ratio - level_count * evidence.ratio) / (row_count - level_count)
+    return evidence._replace(statistics=np.append(evidence.statistics[0] / max(dispersion, 1), evidence.statistics[1:]))
 
 
 def _list_group_values(candidate: ClusterCandidate, spec: ModelSpec, training: TrainingSet) -> list[Array]:
@@ -135,7 +151,8 @@ def _decide(
         is_evident = candidate.is_named or evidence.input_pattern is InputPattern.CONSTANT
         if not is_evident and supported_p_value > LIKELY_CODE_FALSE_ALARM_RATE:
             return None
-    is_code = is_clustered and candidate.is_named and not evidence.has_trend and can_drop_slope
+    has_level_effects = is_clustered or evidence.input_pattern is InputPattern.CONSTANT
+    is_code = has_level_effects and candidate.is_named and not evidence.has_trend and can_drop_slope
     priority = (True, len(candidate.levels)) if evidence.is_likely_code else (False, z_score)
     return Decision(candidate, candidate.is_number and not is_code, priority)
 
@@ -177,7 +194,7 @@ def _describe_decisions(decisions: list[Decision]) -> list[Message]:
             for item in columns
         )
         text = (
-            f"Rows are alike within the values of {described}, so each value has an effect of its own. "
+            f"Rows cluster, or may cluster, by {described}, so each value has an effect of its own. "
             "Choose the group terms with `groups=`, which turns this detection off."
         )
         messages.append(Message("groups_selected", text))

@@ -38,8 +38,8 @@ class InputTester:
         self._columns = deviations[:, is_usable] / np.sqrt(variances[is_usable])
         self._squares = np.square(self._columns)
 
-    def find_pattern(self, codes: Array, level_values: Array) -> InputPattern:
-        """Return the strongest pattern of any column, by analysis of variance."""
+    def find_pattern(self, codes: Array, level_values: Array, is_named: bool) -> InputPattern:
+        """Return the strongest pattern of any column, by analysis of variance. One column is the number itself."""
         levels, indicators = create_indicators(codes)
         sizes = indicators.sum(axis=1)
         within_count = sizes.sum() - len(levels)
@@ -47,6 +47,9 @@ class InputTester:
             return InputPattern.UNRELATED
         means = indicators @ self._columns / sizes[:, None]
         within = np.maximum((codes >= 0) @ self._squares - sizes @ means**2, 0) / within_count + 1e-9
+        # Under a cluster's name even one step counts: the first ten clinics may be the control arm.
+        if is_named and (within < MAX_CONSTANT_VARIANCE).sum() > 1:
+            return InputPattern.CONSTANT
         # The model has the number's slope, so only departures from a line count.
         line = np.vander(level_values[levels] - level_values[levels].mean(), 2)
         means -= line @ np.linalg.lstsq(line * np.sqrt(sizes)[:, None], means * np.sqrt(sizes)[:, None])[0]

@@ -116,7 +116,8 @@ class ReportData:
         probabilities = population.compute_average_probabilities(variable.name, values)
         table = effects.summarize_contrasts(variable, values, probabilities, "difference", 0.95)
         labels = [variable.format_value(value) for value in values]
-        return table.assign(name=variable.name, start=labels[0], end=labels[1:], is_turning=is_turning)
+        table = table.assign(name=variable.name, start=labels[0], end=labels[1:], is_turning=is_turning)
+        return table.assign(has_levels=variable.name in self.spec.numeric_grouping_names)
 
     def get_effect(self, variable: Variable) -> pd.DataFrame:
         """Return the variable's contrasts as differences of probability, averaged over the training rows."""
@@ -289,9 +290,14 @@ class ReportData:
             self.spec, self.draws, *slices.select_axes(self.spec, variables, margin), observations
         )
 
+    @property
+    def boundary_inputs(self) -> list[Variable]:
+        """The two leading inputs. A number with levels comes last, since a map shows only its slope."""
+        return sorted(self.ranked_inputs, key=lambda item: item.name in self.spec.numeric_grouping_names)[:2]
+
     @cached_property
     def boundary(self) -> slices.Slice:
-        return self.compute_slice(self.ranked_inputs[:2], has_points=True)
+        return self.compute_slice(self.boundary_inputs, has_points=True)
 
     @cached_property
     def interacting_pairs(self) -> list[list[Variable]]:

@@ -14,6 +14,8 @@ from bayes_neuron.model.spec import ModelSpec
 
 _COLUMNS = ["mean", "sd", "lower", "upper", "odds_ratio", "odds_lower", "odds_upper", "p_positive"]
 
+MAX_LOWER_POWER_LOG_ODDS = 7.0
+
 INTERACTION_NOTE = "An input that interacts is shown with its partner at zero or at its reference level."
 
 
@@ -58,7 +60,7 @@ def _get_round_step(spec: ModelSpec, factor: Factor) -> float:
     """Return the range of a two-valued number, or 1, 2 or 5 times a power of ten near the number's spread."""
     if not isinstance(factor, NumericFactor):
         return 1.0
-    scale = factor.scale
+    scale = factor.standardization.scale if factor.projected_expressions and factor.standardization else factor.scale
     variable = spec.get_variable(factor.expression.label) if factor.expression.is_variable else None
     if isinstance(variable, NumericVariable):
         if variable.is_binary:
@@ -83,6 +85,8 @@ def select_weight_steps(model: FittedModel, variable_order: Array, max_count: in
         for term in spec.smooth_terms
         if len(term.variable_names) == 1 and len(term.factors) == 1
     }
+    factors = (factor for term in terms for factor in term.factors if isinstance(factor, NumericFactor))
+    lower_powers = {expression for factor in factors for expression in factor.projected_expressions}
     mean_magnitudes = np.abs(model.draws.weights.mean(axis=0))
     steps = []
     for index in sorted(term_indices, key=lambda index: (terms[index].is_missing_indicator, len(terms[index].factors))):
@@ -96,6 +100,10 @@ def select_weight_steps(model: FittedModel, variable_order: Array, max_count: in
         ):
             suffix += " (trend of a curve)"
         columns = np.r_[spec.get_term_columns(index)]
+        # Beside year², the weight of year is the slope in the year 0: no odds ratio that a reader can use.
+        is_lower_power = any(factor.expression in lower_powers for factor in term.factors)
+        if is_lower_power and mean_magnitudes[columns].max() * np.prod(sizes) > MAX_LOWER_POWER_LOG_ODDS:
+            continue
         # One category with many levels must leave room for the other inputs.
         max_level_count = max(max_count // 2, max_count - len(term_indices) + 1)
         for column in np.sort(columns[np.argsort(-mean_magnitudes[columns], kind="stable")[:max_level_count]]):

@@ -98,6 +98,11 @@ class NumericFactor(Factor):
         return np.array([(self.origin - center) / scale]), np.array([[1 / scale]])
 
     @property
+    def projected_expressions(self) -> list[Expression]:
+        """The functions of the same number to which this one's prior column is orthogonal."""
+        return [expression for expression, _ in self._scaled_projections]
+
+    @property
     def _scaled_projections(self) -> list[tuple[Expression, float]]:
         _, scale, projections = self.standardization or Standardization(self.center, self.scale)
         return [(expression, -coefficient / scale) for expression, coefficient in projections]

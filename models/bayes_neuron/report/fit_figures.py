@@ -87,7 +87,7 @@ class FitFigures:
             builders["prior_posterior"] = lambda: draw_ratios(self.get_prior_series(), colors=(style.GREY, style.BLUE))
         if inputs := data.ranked_inputs:
             builders["boundary"] = lambda: slice_figures.draw_slices(outcome, {"": data.boundary})
-            if len(inputs) > 1 and not any(map(is_discrete, inputs[:2])):
+            if len(inputs) > 1 and not any(map(is_discrete, data.boundary_inputs)):
                 builders["uncertainty"] = lambda: slice_figures.draw_interval_widths(outcome, {"": data.boundary})
         builders |= {name: partial(self._draw_curve, names) for name, names in self.curve_names.items()}
         builders |= {name: partial(self._draw_pair, names) for name, names in self.pair_names.items()}

@@ -188,6 +188,9 @@ def _add_slices(page: Page, figures: FitFigures, slices: Sequence[tuple[str, tup
     for _, names in slices:
         if (axis := figures.get_slice(names).x).is_truncated:
             caption += f" Of {axis.variable.name}, only the commonest levels are drawn."
+    for name in figures.data.spec.numeric_grouping_names:
+        if any(name in names for _, names in slices):
+            caption += f" Of {name}, only the slope is drawn: each value also has an effect of its own."
     page.add_figures({name: figures.builders[name] for name, _ in slices}, caption, descriptions)
 
 

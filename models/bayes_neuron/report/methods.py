@@ -95,7 +95,7 @@ def describe_priors(model: FittedModel) -> str:
             f"deviation {BIAS_PRECISION**-0.5:g}."
         ]
     factors = (factor for term in spec.linear_terms for factor in term.factors if isinstance(factor, NumericFactor))
-    if any(factor.standardization and factor.standardization.projections for factor in factors):
+    if any(factor.projected_expressions for factor in factors):
         sentences.append("Functions of one input were made orthogonal before scaling.")
     sentences += [
         f"The weight of {name} had a Normal prior with mean {item.mean:.3g} and standard deviation {item.sd:.3g}."

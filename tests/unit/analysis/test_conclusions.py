@@ -89,6 +89,14 @@ def test_curve_that_turns_is_described_by_its_extremes(terms, sign, rng):
     assert points == pytest.approx(100 * fit.estimate_effect("age", [lowest, highest]).estimate.iloc[0], abs=0.6)
 
 
+def test_overview_omits_the_slope_of_a_year_at_its_origin():
+    years = np.arange(1990, 2021)
+    table = pd.DataFrame({"year": years, "y": (1000 * expit(0.008 * (years - 2005) ** 2 - 1)).round(), "n": 1000})
+    fit = bn.fit(table, formula="y ~ year + I(year**2)", trials="n", seed=1)
+    (step,) = fit.report_data.steps
+    assert step.label == "I(year**2), per 100" and f"{np.exp(0.8):.2f}" in fit.format_overview()
+
+
 def test_monotone_curve_is_described_by_its_quartiles(rng):
     dose = rng.permutation(np.arange(2000) / 20 + 0.05)
     table = pd.DataFrame({"dose": dose, "y": rng.binomial(1, expit(np.log(dose) - 3.5))})

@@ -48,7 +48,7 @@ def test_integer_with_a_slope_and_levels_has_both_in_its_effect(rng):
     rates = table.groupby("actor").y.mean()
     assert fit.estimate_effect("actor", [1, 2]).estimate.iloc[0] == pytest.approx(rates[2] - rates[1], abs=0.05)
     assert fit.summarize_groups().loc["actor"].index.tolist() == list("1234567")
-    assert "lowest near 5 to its highest near" in fit.report_data.finding
+    assert f"actor from 5 to {rates.idxmax()}, its values of lowest and of highest risk" in fit.report_data.finding
 
 
 def test_quantity_keeps_only_its_slope(rng):
@@ -90,6 +90,12 @@ def test_inputs_that_cluster_by_a_code_lower_the_evidence_for_its_group(rng):
     assert_rate_at_least([not has_group(0.0) for _ in range(40)], 0.7)
 
 
+def test_clinics_that_are_numbered_by_arm_get_no_slope_that_competes_with_the_arm():
+    clinics = np.repeat(np.arange(20), 50)
+    table = pd.DataFrame({"x": clinics // 10, "clinic": clinics + 1, "y": np.arange(1000) % 2})
+    assert prepare(table, "y").spec.formula == "y ~ x + (1 | clinic)"
+
+
 def test_mostly_unique_text_is_no_group(rng):
     tickets = np.r_[np.arange(680), rng.integers(0, 134, 210)]
     table = pd.DataFrame({"ticket": [f"T {index}" for index in tickets], "fare": rng.gamma(2, size=680)[tickets]})
@@ -114,6 +120,13 @@ def test_dates_and_rows_become_groups_unless_the_user_chose_the_model(rng):
         ({"alpha": "evidence"}, "y ~ x"),
     ):
         assert prepare(table, "y", trials="n", **options).spec.formula == expected
+
+
+def test_overdispersion_alone_seldom_makes_the_date_a_group(rng):
+    def select_formula():
+        return prepare(simulate_daily_test(rng, 2, row_sd=0.2, day_sd=1e-9).table, "y", trials="n").spec.formula
+
+    assert_rate_at_least([select_formula() == "y ~ x + (1 | row())" for _ in range(25)], 0.85)
 
 
 def test_training_table_is_recognised_despite_its_row_term(rng, tmp_path):
