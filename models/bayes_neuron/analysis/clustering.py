@@ -10,13 +10,15 @@ from bayes_neuron.analysis import residuals
 from bayes_neuron.analysis.residuals import ResidualSimulator
 from bayes_neuron.analysis.score_tests import ScoreTester
 from bayes_neuron.common.arrays import Array
-from bayes_neuron.design.clusters import ClusterCandidate
+from bayes_neuron.design.clusters import MIN_NAMED_LEVEL_COUNT, ClusterCandidate
+from bayes_neuron.design.column_names import is_identifier_name
 from bayes_neuron.design.expressions import ROW_NAME
 from bayes_neuron.design.factor_fitting import compute_ranks
 from bayes_neuron.design.observations import Observations
 
 # A curve has a third as many columns as the number has levels, within this range, but fewer than half.
 CURVE_SIZE_RANGE = (6, 24)
+MIN_EVEN_CORRELATION = 0.98
 # A candidate with more levels needs a sample of whole levels, of which only the first few candidates get one.
 MAX_SHARED_LEVEL_COUNT = 1000
 MAX_OWN_SAMPLE_COUNT = 4
@@ -24,6 +26,10 @@ MAX_OWN_SAMPLE_COUNT = 4
 PURITY_FACTOR = 20
 MIN_PURE_LEVEL_SHARE = 0.05
 MIN_PURE_LEVEL_EVENTS = 15
+# The share of an outcome's cases in pure levels, and the AUC of a number, beyond which a column reveals the outcome.
+MAX_PURE_SHARE = 0.2
+MAX_AUC = 0.8
+MAX_SUBJECT_SIZE = 20
 
 
 class LevelScores(NamedTuple):
@@ -34,28 +40,31 @@ class LevelScores(NamedTuple):
     cross_curvatures: Array  # (levels, model columns)
     covariance: Array  # of the model's weights
 
-    def compute_statistics(self, curve_size: int) -> Array | None:
+    def compute_statistics(self, frequencies: range) -> Array | None:
         """Return the sum of squares beyond a curve over the levels, or None if no variation is left to test."""
         scores = self.scores
         if len(scores) < 2:
             return None
-        if curve_size:
+        if frequencies:
             ranks = compute_ranks(self.curvatures + 1e-300)
-            curve = np.cos(np.pi * np.outer(ranks, np.arange(2, curve_size + 2)))
+            curve = np.cos(np.pi * np.outer(ranks, frequencies))
             information = self.curvatures[:, None] * curve
             information -= self.cross_curvatures @ (self.covariance @ (self.cross_curvatures.T @ curve))
-            ridge = 1e-8 * self.curvatures.sum() * np.eye(curve_size)
+            ridge = 1e-8 * self.curvatures.sum() * np.eye(len(frequencies))
             scores = scores - information @ np.linalg.solve(curve.T @ information + ridge, curve.T @ scores)
         statistics = np.square(scores).sum(axis=0)
         return statistics if statistics[1:].mean() > 1e-4 * self.curvatures.sum() else None
 
 
-def count_curve_columns(candidate: ClusterCandidate) -> int:
-    """Return the size of the curve, beside a slope, that a number's levels may follow without being clusters."""
+def list_curve_frequencies(candidate: ClusterCandidate) -> range:
+    """Return the cosines of the rank that a number's levels may follow, beside its slope, without being clusters."""
     if not candidate.is_number:
-        return 0
+        return range(0)
     level_count = len(candidate.levels)
-    return max(1, min(level_count // 2 - 1, int(np.clip(level_count // 3, *CURVE_SIZE_RANGE))))
+    size = max(1, min(level_count // 2 - 1, int(np.clip(level_count // 3, *CURVE_SIZE_RANGE))))
+    # The slope stands for the first cosine, unless the steps are uneven, as those of doubling doses are.
+    is_even = np.corrcoef(candidate.levels, np.arange(level_count))[0, 1] > MIN_EVEN_CORRELATION
+    return range(2 if is_even or level_count < MIN_NAMED_LEVEL_COUNT else 1, size + 2)
 
 
 def create_indicators(codes: Array) -> tuple[Array, sparse.csr_array]:
@@ -107,8 +116,16 @@ def reveals_outcome(candidate: ClusterCandidate, observations: Observations) -> 
     if is_pure[-1].any():
         return True
     is_large = (expected > MIN_PURE_LEVEL_EVENTS) & (expected > MIN_PURE_LEVEL_SHARE * totals)
-    if ((rows[:, ::-1] * (is_pure & is_large)).sum(axis=0) > totals[::-1] / 2).any():
+    if ((rows[:, ::-1] * (is_pure & is_large)).sum(axis=0) > MAX_PURE_SHARE * totals[::-1]).any():
+        return True
+    if is_identifier_name(candidate.name):
+        return False
+    others, events = table[1:].T
+    auc = events @ (np.cumsum(others) - others / 2) / events.sum() / others.sum()
+    if candidate.is_number and max(auc, 1 - auc) > MAX_AUC:
         return True
     # Under a cluster's name, small levels with one outcome each are subjects whose outcome is fixed.
+    if candidate.is_named and totals.sum() < MAX_SUBJECT_SIZE * len(candidate.levels):
+        return False
     impurity = (table.prod(axis=1) / np.maximum(table.sum(axis=1), 1)).sum()
-    return not candidate.is_named and bool(PURITY_FACTOR * impurity < totals.prod() / totals.sum())
+    return bool(PURITY_FACTOR * impurity < totals.prod() / totals.sum())

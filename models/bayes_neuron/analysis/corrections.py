@@ -33,7 +33,7 @@ MIN_PRIORITY_SCORE = 3.0
 MAX_GAP_COUNT = 50
 MAX_COLUMN_COUNT = 100
 # On a long table the corrections have at most this many cells, or as many columns as the model.
-MAX_CELL_COUNT = 5_000_000
+MAX_CELL_COUNT = 500_000
 
 
 class Candidate(NamedTuple):

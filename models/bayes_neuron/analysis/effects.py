@@ -15,7 +15,7 @@ from bayes_neuron.common.probability import compute_median_and_interval
 from bayes_neuron.design.factors import NumericFactor
 from bayes_neuron.design.new_rows import parse_new_rows
 from bayes_neuron.design.outcome import parse_counts
-from bayes_neuron.design.variables import CategoricalVariable, Variable, is_discrete
+from bayes_neuron.design.variables import CategoricalVariable, Variable, is_discrete, is_grouping_only
 from bayes_neuron.model.fitted import FittedModel
 from bayes_neuron.model.spec import ModelSpec
 from bayes_neuron.tables.table import Table
@@ -31,6 +31,8 @@ MAX_UNROUNDED_VALUES = 50
 # A curve is followed over these quantiles, and turns if an extreme lies beyond both ends with this probability.
 CURVE_PROBABILITIES = np.linspace(0.02, 0.98, 25)
 MIN_TURN_PROBABILITY = 0.975
+# The change between the quartiles, and the sd of the whole change, must both be below this share of the whole.
+MAX_INNER_CHANGE_RATIO = 0.25
 
 
 def find_variable(spec: ModelSpec, name: object) -> Variable | None:
@@ -63,7 +65,10 @@ def select_default_values(variable: Variable, values: Array, weights: Array) -> 
 def find_turning_points(
     spec: ModelSpec, population: Population, variable: Variable, values: Array, weights: Array
 ) -> Array | None:
-    """Return a number's values of lowest and of highest mean probability, if its curve clearly turns between them."""
+    """Return a number's values of lowest and of highest mean probability, if its quartiles would miss its curve.
+
+    They do if it clearly turns, or if most of a clear change lies outside them.
+    """
     terms = [spec.terms[index] for index in spec.term_indices_by_variable[variable.name]]
     factors = [factor for term in terms for factor in term.factors if variable.name in factor.expression.variable_names]
     is_straight = all(isinstance(factor, NumericFactor) and factor.expression.is_variable for factor in factors)
@@ -76,7 +81,11 @@ def find_turning_points(
     ends = probabilities[[0, -1]]
     trough_share = (probabilities[lowest] < ends).mean(axis=1).min()
     peak_share = (probabilities[highest] > ends).mean(axis=1).min()
-    return grid[[lowest, highest]] if max(trough_share, peak_share) > MIN_TURN_PROBABILITY else None
+    changes = probabilities[highest] - probabilities[lowest]
+    lower, upper = select_default_values(variable, values, weights)
+    inner_change = np.ptp(np.interp([lower, upper], grid, probabilities.mean(axis=1)))
+    is_outside = MAX_INNER_CHANGE_RATIO * changes.mean() > max(inner_change, changes.std())
+    return grid[[lowest, highest]] if is_outside or max(trough_share, peak_share) > MIN_TURN_PROBABILITY else None
 
 
 def _parse_values(variable: Variable, values: Any) -> Array:
@@ -100,16 +109,24 @@ def _parse_values(variable: Variable, values: Any) -> Array:
 def select_new_terms(spec: ModelSpec, name: str, by_name: str | None, new_groups: bool | None) -> list[int]:
     """Return the group terms whose population an effect averages over, in place of their observed levels.
 
-    By default these are the terms of each grouping by which the input's slope varies.
+    By default these are the terms of each grouping by which the input's effect varies, as in (x | g) or (1 | g:x).
     """
     terms = spec.group_terms
-    if new_groups is None:
-        slopes = (term for term in terms if term.factors and name in term.factors[0].expression.variable_names)
-        indices = spec.find_group_terms({grouping for term in slopes for grouping in term.grouping_names})
-    else:
-        indices = list(range(len(terms) if new_groups else 0))
+    is_group_contrast = is_grouping_only(spec.get_variable(name))
+    varying_names = {
+        grouping
+        for term in terms
+        if name in term.variable_names and term.grouping_names != (name,) and not is_group_contrast
+        for grouping in term.grouping_names
+    }
+    indices = spec.find_group_terms(varying_names - {name}) if new_groups is None else range(len(terms) * new_groups)
     # A contrast of levels, or an effect for each level, is about the observed ones.
-    return [index for index in indices if {name, by_name}.isdisjoint(terms[index].grouping_names)]
+    return [
+        index
+        for index in indices
+        if (name not in terms[index].grouping_names or (len(terms[index].grouping_names) > 1 and not is_group_contrast))
+        and (by_name not in terms[index].grouping_names)
+    ]
 
 
 def compute_best_shares(probabilities: Array) -> Array:

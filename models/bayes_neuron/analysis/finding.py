@@ -31,7 +31,7 @@ class Contrast(NamedTuple):
     estimate: float
     lower: float
     upper: float
-    is_turning: bool = False  # whether `start` and `end` are the low and high points of a curve that turns
+    is_turning: bool = False  # whether `start` and `end` are the low and high points of a curve
     has_levels: bool = False  # whether the input is a number whose values have effects of their own
 
     @property
@@ -50,7 +50,7 @@ class Contrast(NamedTuple):
         if self.is_turning and self.has_levels:
             change += ", its values of lowest and of highest risk,"
         elif self.is_turning:
-            change = f"along a curve that turns, from its lowest near {self.start} to its highest near {self.end},"
+            change = f"along a curve, from its lowest near {self.start} to its highest near {self.end},"
         return f"{self.name} {change} by {estimate}{unit} ({lower} to {upper})"
 
 
@@ -68,7 +68,7 @@ def select_leading_contrasts(contrasts: list[list[Contrast]]) -> list[Contrast]:
 
 def describe_leading_inputs(outcome: Outcome, leading: list[Contrast]) -> str:
     if not leading[0].is_clear:
-        return f"No input has a clear effect on {outcome}."
+        return f"No input has a clear average effect on {outcome}."
     names = " and ".join(item.name for item in leading)
     return f"For {outcome}, {names} {'matter' if len(leading) > 1 else 'matters'} most."
 

@@ -4,6 +4,7 @@ An integer may be a quantity or a code, so it keeps its slope and gains a group 
 beyond a curve. A cluster's name, or inputs that cluster by it, lower the evidence that this needs.
 """
 
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from statistics import NormalDist
@@ -15,13 +16,16 @@ from bayes_neuron.analysis import clustering, residuals
 from bayes_neuron.analysis.input_clustering import InputPattern, InputTester
 from bayes_neuron.analysis.linear_predictor import compute_training_log_odds
 from bayes_neuron.analysis.pilot import PilotFit
-from bayes_neuron.common.arrays import Array
+from bayes_neuron.common.arrays import Array, find_unique_rows
 from bayes_neuron.common.formatting import format_list
+from bayes_neuron.common.limits import MAX_GROUP_LEVELS
 from bayes_neuron.common.messages import Message
-from bayes_neuron.design.clusters import MIN_NAMED_LEVEL_COUNT, ClusterCandidate, find_level_values
+from bayes_neuron.design.clusters import MIN_NAMED_LEVEL_COUNT, MIN_REPEAT_SHARE, ClusterCandidate, find_level_values
 from bayes_neuron.design.expressions import ROW_NAME
 from bayes_neuron.design.term_specs import TermSpec
+from bayes_neuron.design.terms.smooth import CURVE_BASIS_SIZE
 from bayes_neuron.design.training_set import TrainingSet
+from bayes_neuron.design.variables import is_discrete
 from bayes_neuron.model.spec import ModelSpec
 
 SIMULATION_COUNT = 199
@@ -100,12 +104,15 @@ class _Screening:
         if has_slope and candidate.may_be_code and not group_values:
             pattern = self._input_tester.find_pattern(codes[self._table_rows], candidate.levels, candidate.is_named)
         scores = clustering.compute_level_scores(self._simulator, codes, candidate.name == ROW_NAME)
-        statistics = scores.compute_statistics(0 if pattern else clustering.count_curve_columns(candidate))
-        if statistics is None:
+        statistics = scores.compute_statistics(clustering.list_curve_frequencies(candidate))
+        beyond_slope = scores.compute_statistics(range(0)) if pattern else statistics
+        if beyond_slope is None:
             return None
-        return Evidence(
-            candidate, statistics, pattern, has_slope and _has_trend(candidate, scores, statistics, self._pilot)
-        )
+        has_trend = has_slope and _has_trend(candidate, scores, beyond_slope, self._pilot)
+        # A code has no curve to allow for. Nor can three values tell a curve from clusters.
+        if statistics is None or not has_trend or len(candidate.levels) < MIN_NAMED_LEVEL_COUNT:
+            statistics = beyond_slope
+        return Evidence(candidate, statistics, pattern, has_trend)
 
 
 def _gather_evidence(spec: ModelSpec, training: TrainingSet, candidates: list[ClusterCandidate]) -> list[Evidence]:
@@ -140,7 +147,7 @@ def _decide(
     candidate = evidence.candidate
     # The test of this candidate alone, or of all by which the inputs cluster.
     supported_p_value = NormalDist().cdf(-z_score)
-    if not (candidate.is_named or candidate.name == ROW_NAME):
+    if not (candidate.is_named or candidate.members or candidate.name == ROW_NAME):
         supported_p_value = supported_p_value * pattern_count if evidence.input_pattern else 1.0
     is_significant = p_value <= FALSE_ALARM_RATE and (candidate.may_be_code or z_score > MIN_QUANTITY_SCORE)
     is_clustered = is_significant or supported_p_value < SUPPORTED_FALSE_ALARM_RATE
@@ -157,6 +164,32 @@ def _decide(
     return Decision(candidate, candidate.is_number and not is_code, priority)
 
 
+def list_pair_candidates(spec: ModelSpec, training: TrainingSet) -> list[ClusterCandidate]:
+    """Return the combinations of two groups, as of classes numbered anew in each school, and of a group and an arm."""
+    existing = {frozenset(term.grouping_names) for term in spec.group_terms}
+    names = [term.name for term in spec.group_terms if not term.factors and len(term.grouping_names) == 1]
+    if ROW_NAME in names:
+        return []
+    pairs = list(itertools.combinations(names, 2))
+    inputs = [variable for variable in spec.variables if variable.name not in names]
+    if len(inputs) == 1 and is_discrete(inputs[0]) and not any(term.factors for term in spec.group_terms):
+        pairs += [(name, inputs[0].name) for name in names]
+    candidates = []
+    for pair in (pair for pair in pairs if frozenset(pair) not in existing):
+        values = np.column_stack(list(map(training.inputs.get_values, pair)))
+        first_indices, codes = find_unique_rows(values)
+        is_known = ~np.isnan(values).any(axis=1)
+        level_count = int(is_known[first_indices].sum())
+        repeat_share = 1 - level_count / training.observations.frequencies.sum()
+        # Labels that are nested already give no new levels.
+        is_finer = level_count > max(len(np.unique(column)) for column in values[is_known].T)
+        if is_finer and repeat_share >= MIN_REPEAT_SHARE and level_count <= MAX_GROUP_LEVELS:
+            levels = np.arange(len(first_indices))
+            codes = np.where(is_known, codes, -1)
+            candidates.append(ClusterCandidate(":".join(pair), codes, levels, repeat_share, members=pair))
+    return candidates
+
+
 def _can_add(candidate: ClusterCandidate, spec: ModelSpec, training: TrainingSet) -> bool:
     """A column that is no input yet must be a text that reveals no outcome, and that drops no row."""
     if not candidate.is_automatic or candidate.name in spec.variable_indices:
@@ -166,8 +199,15 @@ def _can_add(candidate: ClusterCandidate, spec: ModelSpec, training: TrainingSet
     return not clustering.reveals_outcome(candidate, training.observations)
 
 
+def _is_chosen_pair(candidate: ClusterCandidate, training: TrainingSet) -> bool:
+    """Only the groups that we chose are refined."""
+    return training.chooses_groups and TermSpec.create_means(candidate.members[0]) in training.specs
+
+
 def _select_next_term(spec: ModelSpec, training: TrainingSet) -> Decision | None:
     candidates = [item for item in training.cluster_candidates.values() if _can_add(item, spec, training)]
+    if ROW_NAME not in (item.name for item in candidates):  # the rows are finer than any pair
+        candidates += [item for item in list_pair_candidates(spec, training) if _is_chosen_pair(item, training)]
     if not residuals.is_checkable(spec, training.observations):
         named = (item for item in candidates if item.is_named and len(item.levels) >= MIN_NAMED_LEVEL_COUNT)
         return next((Decision(item, item.is_number, (True, 0)) for item in named), None)
@@ -183,6 +223,13 @@ def _select_next_term(spec: ModelSpec, training: TrainingSet) -> Decision | None
         decisions.append(_decide(evidence, p_value, z_score, pattern_count, can_drop_slope))
     # A column explains overdispersion better than the rows do, so they come last.
     return max(filter(None, decisions), key=lambda item: (item.candidate.name != ROW_NAME, item.priority), default=None)
+
+
+def _needs_curve(candidate: ClusterCandidate) -> bool:
+    """A spline gives each of a few values its own effect, keeps the slope precise, and interpolates a quantity."""
+    is_quantity = not (candidate.may_be_code or candidate.is_named)
+    max_level_count = CURVE_BASIS_SIZE if is_quantity else MIN_NAMED_LEVEL_COUNT - 1
+    return candidate.is_number and len(candidate.levels) <= max_level_count
 
 
 def _describe_decisions(decisions: list[Decision]) -> list[Message]:
@@ -215,14 +262,13 @@ def select_groups(
     decisions: list[Decision] = []
     while len(decisions) < MAX_ROUND_COUNT and (decision := _select_next_term(spec, training)):
         name = decision.candidate.name
-        if decision.candidate.is_number and len(decision.candidate.levels) < MIN_NAMED_LEVEL_COUNT:
-            # So few levels cannot tell a group's sd from the slope. A curve gives each its own value too.
+        if _needs_curve(decision.candidate):
             candidates = {key: item for key, item in training.cluster_candidates.items() if key != name}
             specs = [*training.specs, TermSpec.create_curve(name)]
             training = replace(training, specs=specs, cluster_candidates=candidates)
             decision = decision._replace(keeps_slope=True)
         else:
-            training = training.add_group(name, decision.keeps_slope)
+            training = training.add_group(decision.candidate, decision.keeps_slope)
         spec = build_spec(training)
         decisions.append(decision)
     return training, spec, _describe_decisions(decisions)

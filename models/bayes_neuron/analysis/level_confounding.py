@@ -17,8 +17,10 @@ from bayes_neuron.model.level_means import LevelMeans
 from bayes_neuron.model.spec import ModelSpec
 from bayes_neuron.model.weight_map import build_weight_map
 
-# An input with less of its variance within the levels is assigned by level, and is compared between them.
+# An input with less of its variance within the levels is assigned by level, and is compared between them,
+# unless the comparisons within them contradict that by this many standard errors.
 MIN_WITHIN_SHARE = 0.05
+MIN_CONTRADICTION_SCORE = 3.0
 PRIOR_SD_FACTOR = 2.0
 MIN_CLEAR_SCORE = 2.0
 
@@ -75,11 +77,21 @@ def split_by_level(spec: ModelSpec, data: ModelData, center: Draws, group_index:
     means = sparse.csr_array((counts, (levels, np.arange(len(levels)))), (group.level_count, len(levels))) @ columns
     means /= np.maximum(sizes, 1e-300)[:, None]
     columns -= means[levels]
+    row_residuals = counts * (data.labels - compute_sigmoid(log_odds))
+    variances = counts * compute_logistic_variance(log_odds)
+    curvatures = np.bincount(levels, variances, group.level_count)
+    # Each level's own residual is taken out, so that this score does not depend on the estimates of the levels.
+    level_residuals = np.bincount(levels, row_residuals, group.level_count)
+    within_scores = (row_residuals - variances * (level_residuals / np.maximum(curvatures, 1e-300))[levels]) @ columns
     np.square(columns, out=columns)
     between_squares = sizes @ means**2
     within_squares = counts @ columns
-    is_varying = within_squares > MIN_WITHIN_SHARE * (within_squares + between_squares)
-    is_varying &= between_squares > 1e-12 * within_squares
+    within_information = variances @ columns + 1e-300
+    is_assigned = within_squares < MIN_WITHIN_SHARE * (within_squares + between_squares)
+    is_contradicted = (within_scores**2 > MIN_CONTRADICTION_SCORE**2 * within_information) & (
+        within_squares > 1e-12 * between_squares
+    )
+    is_varying = (~is_assigned | is_contradicted) & (between_squares > 1e-12 * within_squares)
 
     # The levels' effects can follow only the part of a mean that is no sampling noise. That part is taken one
     # standard error above its estimate by analysis of variance.
@@ -88,19 +100,16 @@ def split_by_level(spec: ModelSpec, data: ModelData, center: Draws, group_index:
     noise = within_squares[is_varying] / max(counts.sum() - level_count, 1) * (level_count - 1) / counts.sum()
     signal = np.maximum(mean_variances - noise, 0) + noise * np.sqrt(2 / max(level_count - 1, 1))
     sd = center.group_sds[0, group_index]
-    variances = counts * compute_logistic_variance(log_odds)
-    curvatures = np.bincount(levels, variances, group.level_count)
     level_information = curvatures / (1 + curvatures * sd**2)
     means = means[:, is_varying]
     means -= level_information @ means / max(level_information.sum(), 1e-300)
-    residuals = np.bincount(levels, counts * (data.labels - compute_sigmoid(log_odds)), group.level_count)
     return LevelSplit(
         term_indices=weight_map.term_indices[is_linear][is_varying],
         means=means - means.mean(axis=0),
         prior_sds=sd * np.sqrt(signal) / np.maximum(mean_variances, signal),
         between_information=level_information @ means**2,
-        within_information=(variances @ columns)[is_varying] + 1e-300,
-        scores=residuals @ means,
+        within_information=within_information[is_varying],
+        scores=level_residuals @ means,
     )
 
 

@@ -12,6 +12,7 @@ from statistics import NormalDist
 import numpy as np
 
 from bayes_neuron.analysis import clustering
+from bayes_neuron.analysis.group_selection import list_pair_candidates
 from bayes_neuron.analysis.level_confounding import find_intercept_index, split_by_level
 from bayes_neuron.analysis.linear_predictor import compute_training_log_odds
 from bayes_neuron.analysis.residuals import ResidualSimulator, compute_family_p_values, select_rows
@@ -35,6 +36,8 @@ FIT_FALSE_ALARM_RATE = 0.02
 CLUSTER_FALSE_ALARM_RATE = 0.015
 CONFOUNDING_FALSE_ALARM_RATE = 0.01
 CURVE_BASIS_SIZE = 4
+# An error as large as the whole effect of the missing input is two prior sds.
+MAX_CORRECTION_IN_PRIOR_SDS = 2.5
 # A number with at most this many values is better treated as a category than as a curve.
 MAX_CATEGORY_VALUE_COUNT = 5
 # A candidate is reported only if it would improve the log loss by this share, however significant it is.
@@ -46,7 +49,7 @@ class Remedy:
     """What a model lacks, and the term that supplies it."""
 
     subject: str
-    added: TermSpec
+    added: TermSpec | None  # None for a gap that no term can account for
     removed: TermSpec | None = None
 
 
@@ -63,6 +66,20 @@ def _create_simulator(model: FittedModel, training: TrainingData, rows: Array) -
     return ResidualSimulator(
         build_weight_map(model.spec).create_posterior(data).data, log_odds[:, 0], SIMULATION_COUNT, rng
     )
+
+
+def _create_gap_remedy(name: str, gap_name: str) -> Remedy:
+    return Remedy(f"{name} differs between the rows with and without {gap_name}", None)
+
+
+def _find_extreme_correction(model: FittedModel) -> Remedy | None:
+    """Return a correction that is larger than any error of imputation, as when gaps depend on the outcome."""
+    spec = model.spec
+    for index, term in enumerate(spec.correction_terms, len(spec.linear_terms) + len(spec.smooth_terms)):
+        weights = model.draws.weights[:, spec.get_term_columns(index)]
+        if (np.abs(weights.mean(axis=0)) - 2 * weights.std(axis=0)).max() > MAX_CORRECTION_IN_PRIOR_SDS:
+            return _create_gap_remedy(term.corrected.name, term.variable_names[0])
+    return None
 
 
 def check_fit(model: FittedModel, training: TrainingData, variable_order: Array) -> ResidualCheck:
@@ -109,6 +126,14 @@ def check_fit(model: FittedModel, training: TrainingData, variable_order: Array)
             interaction = TermSpec(TermKind.LINEAR, (get_operand(first), get_operand(second)))
             key = Remedy(f"an interaction of {first} and {second}", interaction)
             candidates[key] = multiply_rowwise(bases[first], bases[second])
+    if remedy := _find_extreme_correction(model):
+        return ResidualCheck(len(candidates) + 1, remedy)
+    corrected = {(term.variable_names[0], *term.corrected.variable_names) for term in spec.correction_terms}
+    gap_names = [term.variable_names[0] for term in spec.linear_terms if term.is_missing_indicator]
+    for gap_name, name in itertools.product(gap_names[:MAX_PAIRED_VARIABLES], paired_names):
+        if name != gap_name and (gap_name, name) not in corrected:
+            is_missing = np.isnan(fitter.inputs.get_values(gap_name))
+            candidates[_create_gap_remedy(name, gap_name)] = is_missing[:, None] * bases[name]
     if not candidates:
         return ResidualCheck(0)
     simulator = _create_simulator(model, training, rows)
@@ -146,23 +171,26 @@ def check_independence(model: FittedModel, training: TrainingData) -> ResidualCh
         and item.name not in category_names
         and not clustering.reveals_outcome(item, observations)
     ]
+    candidates += list_pair_candidates(spec, training.training_set)
     results = {}
     for rows, batch in clustering.iter_batches(candidates, observations, model.metadata.arguments["seed"]):
         simulator = _create_simulator(model, training, rows)
         for candidate in batch:
             scores = clustering.compute_level_scores(simulator, candidate.codes[rows], candidate.name == ROW_NAME)
             is_code = candidate.is_named and candidate.name not in spec.variable_indices
-            statistics = scores.compute_statistics(0 if is_code else clustering.count_curve_columns(candidate))
+            statistics = scores.compute_statistics(
+                range(0) if is_code else clustering.list_curve_frequencies(candidate)
+            )
             if statistics is not None:
-                results[candidate.name] = statistics
+                results[candidate.group_spec] = statistics
     if not results:
         return ResidualCheck(0)
     p_values, strengths = compute_family_p_values(np.array(list(results.values())))
     worst = int(strengths.argmax())
     if p_values[worst] > CLUSTER_FALSE_ALARM_RATE:
         return ResidualCheck(len(results))
-    name = list(results)[worst]
-    return ResidualCheck(len(results), Remedy(name, TermSpec.create_group(name)))
+    group_spec = list(results)[worst]
+    return ResidualCheck(len(results), Remedy(":".join(group_spec.variable_names), group_spec))
 
 
 def check_level_confounding(model: FittedModel, training: TrainingData) -> ResidualCheck:

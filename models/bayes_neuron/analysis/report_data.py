@@ -199,9 +199,10 @@ class ReportData:
 
     @property
     def main_group_name(self) -> str | None:
-        """The grouping column with the most levels, whose groups are left out to score new ones."""
-        names = [term.grouping_names[0] for term in self.spec.group_terms]
-        return next((name for name in reversed(names) if name != ROW_NAME), names[-1] if names else None)
+        """The grouping column of the term with the largest sd, from which a model could memorise the most."""
+        sds = self.model.draws.group_sds.mean(axis=0)
+        names = [self.spec.group_terms[index].grouping_names[0] for index in np.argsort(-sds, kind="stable")]
+        return next((name for name in names if name != ROW_NAME), names[0] if names else None)
 
     @cached_property
     def skill_check(self) -> trust.TrustCheck:

@@ -17,7 +17,7 @@ from bayes_neuron.model.weight_map import WeightMap, build_weight_map
 
 ALPHA_FACTOR = 10
 # The prior decides a weight if it gives this share of the precision, or shifts the estimate by this many sds.
-MAX_PRIOR_SHARE = 0.5
+MAX_PRIOR_SHARE = 0.4  # each of two collinear columns has a half
 MAX_SHIFT_IN_SDS = 1.0
 # In Monte Carlo standard errors.
 MONTE_CARLO_MARGIN = 2.0

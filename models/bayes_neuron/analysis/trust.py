@@ -89,11 +89,18 @@ def describe_skill(model: FittedModel, held_out: HeldOutPredictions, auc: float,
 
 
 def _suggest_formula(training: TrainingData, remedy: Remedy) -> str:
+    assert remedy.added is not None
     specs = [spec for spec in training.specs if spec != remedy.removed] + [remedy.added]
     return f'Fit again with `formula="{format_formula(training.training_set.outcome.target, specs)}"`.'
 
 
 def describe_fit(training: TrainingData, check: ResidualCheck) -> TrustCheck:
+    if check.remedy and check.remedy.added is None:
+        text = (
+            f"The effect of {check.remedy.subject} by more than imputation explains. If the gaps depend on the "
+            "outcome, the effects are biased: compare a fit without the incomplete input."
+        )
+        return TrustCheck.create(FIT_TOPIC, False, text)
     if check.remedy:
         text = f"The residuals show {check.remedy.subject} that the model lacks."
         return TrustCheck.create(FIT_TOPIC, False, f"{text} {_suggest_formula(training, check.remedy)}")

@@ -275,7 +275,7 @@ class Fit:
         names = dict.fromkeys(term.grouping_names[0] for term in reversed(self.model.spec.group_terms))
         if not names or (new_groups is not True and new_groups not in names):
             raise InputError(f"`new_groups=` needs a group term. The model has {format_list(names) or 'none'}.")
-        return self.report_data.main_group_name if new_groups is True else new_groups
+        return next(iter(names)) if new_groups is True else new_groups
 
     def build_pymc_model(self) -> "pm.Model":
         """Return the PyMC model of exactly this posterior. Its variable `w` holds the weights in the user's units."""

@@ -8,6 +8,7 @@ import pandas as pd
 from bayes_neuron.common.arrays import Array
 from bayes_neuron.design import column_names
 from bayes_neuron.design.column_types import TypedColumn, is_free_text
+from bayes_neuron.design.term_specs import Operand, TermKind, TermSpec
 
 MIN_CANDIDATE_LEVEL_COUNT = 3
 # With fewer levels an sd cannot be estimated, and each level gets its own weight instead.
@@ -38,6 +39,11 @@ class ClusterCandidate(NamedTuple):
     repeat_share: float
     has_smooth_histogram: bool = False
     is_automatic: bool = False  # whether the fit may add its group term without being asked
+    members: tuple[str, ...] = ()  # the variables whose combinations are the levels, if it is no column
+
+    @property
+    def group_spec(self) -> TermSpec:
+        return TermSpec(TermKind.GROUP, (), tuple(map(Operand.from_name, self.members or (self.name,))))
 
     @property
     def is_number(self) -> bool:
@@ -45,7 +51,7 @@ class ClusterCandidate(NamedTuple):
 
     @property
     def is_named(self) -> bool:
-        return column_names.is_cluster_name(self.name)
+        return not self.members and column_names.is_cluster_name(self.name)
 
     @property
     def may_be_code(self) -> bool:

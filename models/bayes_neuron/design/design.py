@@ -20,7 +20,7 @@ from bayes_neuron.design.terms.correction import CorrectionTerm
 from bayes_neuron.design.terms.group import GroupTerm
 from bayes_neuron.design.terms.linear import LinearTerm
 from bayes_neuron.design.terms.smooth import SmoothTerm
-from bayes_neuron.design.variables import NumericVariable, Variable
+from bayes_neuron.design.variables import NumericVariable, Variable, is_grouping_only
 
 # Beyond this, the sigmoid is an exponential to within rounding.
 MAX_LOG_ODDS = 30.0
@@ -98,7 +98,10 @@ class Design:
     @cached_property
     def numeric_grouping_names(self) -> list[str]:
         """The numbers that have a slope, and whose values are also the levels of a group term."""
-        names = dict.fromkeys(name for term in self.group_terms for name in term.grouping_names)
+        groupings = (term.grouping_names for term in self.group_terms)
+        # Beside a group's label, a number splits that group, and a new group has none of these levels.
+        groupings = (item for item in groupings if not any(is_grouping_only(self.get_variable(name)) for name in item))
+        names = dict.fromkeys(name for grouping in groupings for name in grouping)
         return [name for name in names if isinstance(self.get_variable(name), NumericVariable)]
 
     @cached_property

@@ -50,6 +50,11 @@ def parse_new_rows(design: Design, table: Table) -> NewRows:
             is_usable &= ~is_missing | (design.imputer is not None)
     is_usable &= _check_expressions(design, values, notes)
     _note_new_combinations(design, values, notes)
+    for name in design.numeric_grouping_names:
+        inputs = design.create_inputs(values)
+        is_new = design.group_terms[design.find_group_terms([name])[0]].find_levels(inputs) < 0
+        text = f"{name} has a new value, so the prediction follows its slope and averages over groups"
+        _append_notes(notes, is_new & ~np.isnan(inputs.get_values(name)), text)
     if table.frame.shape[1] > 1 and not table.is_typed:
         is_empty = table.find_empty_rows()
         is_usable &= ~is_empty

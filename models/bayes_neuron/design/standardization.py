@@ -19,7 +19,7 @@ from bayes_neuron.design.expressions import Expression
 from bayes_neuron.design.factor_fitting import FactorFitter, Scaling
 from bayes_neuron.design.factors import Factor, FactorKey, NumericFactor, Standardization
 from bayes_neuron.design.terms.linear import LinearTerm
-from bayes_neuron.design.variables import NumericVariable
+from bayes_neuron.design.variables import NumericVariable, is_discrete
 
 # A projection ignores this share of the distinct values at each end, where a long tail would dominate it.
 TRIMMED_SHARE = 0.05
@@ -58,7 +58,7 @@ def _find_power_columns(fitter: FactorFitter) -> dict[str, str]:
 
 
 def _orthogonalize_factors(name: str, factors: list[NumericFactor], fitter: FactorFitter) -> list[NumericFactor]:
-    """Standardize each factor's residual on the earlier ones. All are functions of the variable `name`."""
+    """Standardize each factor's residual on the earlier ones. The tails of the variable `name` are ignored."""
     columns = np.column_stack([factor.expression.evaluate(fitter.inputs) for factor in factors])
     is_present = ~np.isnan(columns).any(axis=1)
     columns = columns[is_present]
@@ -97,14 +97,20 @@ def _find_orthogonal_factors(terms: list[LinearTerm], fitter: FactorFitter) -> d
         factor = term.factors[0]
         if len(term.factors) == 1 and isinstance(factor, NumericFactor) and len(term.variable_names) == 1:
             families[bases.get(term.variable_names[0], term.variable_names[0])].append(factor)
-    return {
-        factor.key: factor
-        for name, family in families.items()
-        if len(family) > 1
-        for factor in _orthogonalize_factors(
-            name, sorted(family, key=lambda item: item.expression != Expression.from_name(name)), fitter
-        )
-    }
+    result: dict[FactorKey, NumericFactor] = {}
+    for name, family in families.items():
+        if len(family) > 1:
+            family.sort(key=lambda item: item.expression != Expression.from_name(name))
+            result |= {factor.key: factor for factor in _orthogonalize_factors(name, family, fitter)}
+    # A function of several numbers, such as I(year * treated), is made orthogonal to each of them.
+    slopes = {factor.expression: factor for family in families.values() for factor in family}
+    for term in terms:
+        factor = term.factors[0]
+        if len(term.factors) == 1 and isinstance(factor, NumericFactor) and len(term.variable_names) > 1:
+            margins = [slopes[item] for item in map(Expression.from_name, term.variable_names) if item in slopes]
+            name = max(term.variable_names, key=lambda name: not is_discrete(fitter.variables[name]))
+            result[factor.key] = _orthogonalize_factors(name, [*margins, factor], fitter)[-1]
+    return result
 
 
 def _is_spanned(factors: Sequence[Factor], term_keys: set[frozenset[FactorKey]]) -> bool:

@@ -54,18 +54,19 @@ class TrainingSet:
     messages: list[Message]
     path: Path | None
     read_options: ReadOptions
+    chooses_groups: bool  # whether the user left the group terms to the fit
 
     @property
     def inputs(self) -> Inputs:
         indices = {variable.name: index for index, variable in enumerate(self.variables)}
         return Inputs(self.observations.values, indices)
 
-    def add_group(self, name: str, keeps_slope: bool) -> "TrainingSet":
+    def add_group(self, candidate: ClusterCandidate, keeps_slope: bool) -> "TrainingSet":
         """Return the set with a group term for a cluster candidate, beside its slope or in place of it."""
-        candidates = dict(self.cluster_candidates)
-        candidate = candidates.pop(name)
-        group_specs = [TermSpec.create_group(name), TermSpec.create_means(name)]
-        if keeps_slope:
+        name = candidate.name
+        candidates = {key: item for key, item in self.cluster_candidates.items() if key != name}
+        group_specs = [candidate.group_spec, replace(candidate.group_spec, kind=TermKind.MEANS)]
+        if keeps_slope or candidate.members:
             return replace(self, specs=self.specs + group_specs, cluster_candidates=candidates)
         codes = np.where(candidate.codes < 0, np.nan, candidate.codes)
         column = TypedColumn(name, codes, list(map(normalize_text, candidate.levels.tolist())))
@@ -171,6 +172,7 @@ def read_training_set(source: Source, options: DesignOptions, read_options: Read
         messages=messages + selector.messages,
         path=table.path,
         read_options=read_options,
+        chooses_groups=options.groups is None and not options.raw,
     )
     if not variables and formula is None:
         causes = [*messages, *training.describe_excluded_columns()]

@@ -119,8 +119,8 @@ def _add_effects(page: Page, figures: FitFigures) -> None:
         assert data.training is not None
         caption = (
             f"How far each change moves the probability of {outcome}, averaged over the training cases, with 95% "
-            "intervals. A number goes from its lower to its upper quartile or, if its curve turns, from its lowest to "
-            "its highest point."
+            "intervals. A number goes from its lower to its upper quartile or, if they miss its curve, from its "
+            "lowest to its highest point."
         )
         if len(data.training.observations.labels) > MAX_EFFECT_ROWS:
             caption += f" Up to {MAX_EFFECT_ROWS:,} weighted rows stand for all."

@@ -56,7 +56,7 @@ def list_figures(comparison: SamplerComparison) -> FigureBuilders:
             builders[f"boundary{suffix}"] = lambda options=options: slice_figures.draw_slices(
                 outcome, get_slices(), **options
             )  # type: ignore[misc]
-        if len(data.ranked_inputs) > 1 and not any(map(is_discrete, data.ranked_inputs[:2])):
+        if len(data.ranked_inputs) > 1 and not any(map(is_discrete, data.boundary_inputs)):
             builders[f"uncertainty{suffix}"] = (
                 lambda options=options: slice_figures.draw_interval_widths(  # type: ignore[misc]
                     outcome, dict(list(get_slices().items())[:-1]), **options

@@ -36,6 +36,42 @@ def test_finding_gives_the_skill_on_new_groups(rng):
     assert auc < fit.evaluate().metrics["auc"] - 0.05
 
 
+def test_skill_is_scored_on_the_groups_that_could_be_memorised(rng):
+    patients = np.repeat(np.arange(60), 8)
+    table = pd.DataFrame(
+        {"x": rng.standard_normal(480), "patient_id": patients, "item_id": rng.integers(120, size=480)}
+    )
+    fit = bn.fit(
+        table.assign(y=rng.integers(2, size=60)[patients]),
+        formula="y ~ x + (1 | patient_id) + (1 | item_id)",
+        draws=100,
+        seed=1,
+    )
+    assert fit.report_data.main_group_name == "patient_id"
+
+
+@pytest.mark.parametrize("weight", [0.0, 0.5])
+def test_gaps_that_depend_on_exposure_and_outcome_fail_the_check_of_fit(weight, rng):
+    z = rng.standard_normal(10_000)
+    table = pd.DataFrame({"x": rng.integers(2, size=len(z)), "z": z, "y": rng.binomial(1, expit(weight * z - 0.5))})
+    table["z"] = table.z.mask(rng.random(len(z)) < 0.1 + 0.4 * table.x * table.y)
+    assert "x differs between the rows with and without z" in repr(bn.fit(table, "y", draws=250, seed=1))
+
+
+def test_exposure_that_equals_a_gap_is_decided_by_the_prior(rng):
+    x = rng.integers(2, size=3000)
+    table = pd.DataFrame(
+        {"x": x, "parity": np.where(x, rng.poisson(2, 3000), np.nan), "y": rng.binomial(1, expit(x - 1))}
+    )
+    assert "decides the effect of x." in bn.fit(table, "y", seed=1).report_data.prior_check.text
+
+
+def test_curve_that_rises_only_beyond_its_upper_quartile_is_described_by_its_extremes(rng):
+    x = rng.uniform(0, 100, 6000)
+    table = pd.DataFrame({"x": x, "y": rng.binomial(1, expit(0.2 * np.maximum(x - 80, 0) - 1))})
+    assert re.search(r"x matters most.*highest near 98,", bn.fit(table, formula="y ~ s(x)", seed=1).report_data.finding)
+
+
 def test_skill_allows_for_clustered_rows(fit):
     rate = fit.model.metadata.base_rate
     labels = np.repeat([1.0, 0.0] * 5, 40)
@@ -64,7 +100,7 @@ def test_input_whose_interval_spans_zero_never_matters_most(fit):
         "(-8.0 to -2.0). On cases that it has not seen, the model ranks an event above another case 71% of the "
         "time (AUC)."
     )
-    assert describe([[unclear]], True).startswith("No input has a clear effect on ill = yes.")
+    assert describe([[unclear]], True).startswith("No input has a clear average effect on ill = yes.")
     assert describe([[clear]], False).startswith("For ill = yes, b matters most.")
     assert describe([[marginal]], False).startswith("These inputs tell little")
 
@@ -157,6 +193,8 @@ COLUMN_BUILDERS = {
     "day of some deaths": (lambda y, codes: np.where(y & (codes < 8), codes, np.nan), True),
     "cause, or alive": (lambda y, codes: np.where(y, codes % 6 + 1, 0), True),
     "discharge code": (lambda y, codes: 2 * codes + y, True),
+    "morgue for some deaths": (lambda y, codes: np.where(y & (codes < 12), 99, codes), True),
+    "days of follow-up": (lambda y, codes: codes + 20 * (1 - y), True),
     "day of admission": (lambda y, codes: codes, False),
     "day of admission, often blank": (lambda y, codes: np.where(codes < 15, codes, np.nan), False),
 }

@@ -35,7 +35,7 @@ def simulate_codes(name, level_count, rng):
 def test_codes_with_their_own_rates_are_predicted_by_them(name, level_count, terms, rng, tmp_path):
     table = simulate_codes(name, level_count, rng)
     fit = bn.fit(table, "y", draws=200, seed=1)
-    assert fit.formula.removesuffix(f" + means({name})") == f"y ~ x + {terms}"
+    assert fit.formula.startswith(f"y ~ x + {terms}")  # means and, by chance, (1 | code:x) may follow
     fit.save(tmp_path / "model.nc")
     predicted = bn.load(tmp_path / "model.nc").predict(table).probability.groupby(table[name]).mean()
     np.testing.assert_allclose(predicted, table.groupby(name).y.mean(), atol=0.04)
@@ -47,6 +47,10 @@ def test_integer_with_a_slope_and_levels_has_both_in_its_effect(rng):
     fit = bn.fit(table, "y", draws=200, seed=1)
     rates = table.groupby("actor").y.mean()
     assert fit.estimate_effect("actor", [1, 2]).estimate.iloc[0] == pytest.approx(rates[2] - rates[1], abs=0.05)
+    assert fit.predict(pd.DataFrame({"x": 0, "actor": [2, 2.5]})).note.str.contains("new value").tolist() == [
+        False,
+        True,
+    ]
     assert fit.summarize_groups().loc["actor"].index.tolist() == list("1234567")
     assert f"actor from 5 to {rates.idxmax()}, its values of lowest and of highest risk" in fit.report_data.finding
 
@@ -173,6 +177,42 @@ def test_input_that_is_assigned_by_level_gets_no_mean(confounded_table):
     arms[:3] = 1 - arms[:3]  # three miscoded rows must not decide the effect
     (level_means,) = prepare(confounded_table.assign(arm=arms), "y").training.level_means
     assert "x" in level_means.input_names and "arm" not in level_means.input_names
+
+
+def test_input_that_barely_varies_within_levels_gets_a_mean_if_they_contradict_its_effect(rng):
+    levels = rng.integers(200, size=15_000)
+    effects = rng.standard_normal(200)[levels]
+    x = effects + 0.2 * rng.standard_normal(len(levels))
+    table = pd.DataFrame({"x": x, "clinic": levels.astype(str), "y": rng.binomial(1, expit(effects))})
+    weight = bn.fit(table, "y", draws=150, seed=1).summary().loc["x"]
+    assert abs(weight["mean"]) < 5 * weight["sd"] < 0.6
+
+
+def test_labels_that_restart_in_each_school_are_nested(rng):
+    classes = rng.integers(400, size=6000)
+    effects = rng.standard_normal(400)[classes]
+    x, y = rng.binomial(1, expit(effects), (2, len(classes)))
+    fit = bn.fit(
+        pd.DataFrame({"x": x, "class_id": classes % 10, "school_id": classes // 10, "y": y}), "y", draws=150, seed=1
+    )
+    assert "(1 | class_id:school_id) + means(class_id:school_id)" in fit.formula
+    assert abs(fit.summary().loc["x", "mean"]) < 5 * fit.summary().loc["x", "sd"] < 0.4
+
+
+def test_overdispersed_test_in_counts_has_the_interval_of_its_days(rng):
+    wide = simulate_daily_test(rng, 2, row_sd=0.15, day_sd=0.3).table
+    table = pd.concat([wide.assign(y=1, n=wide.y), wide.assign(y=0, n=wide.n - wide.y)])
+    fit = bn.fit(table, "y", counts="n", draws=250, seed=1)
+    differences = (wide.y / wide.n).groupby(wide.date).diff().dropna()
+    effect = fit.estimate_effect("x").iloc[0]
+    assert "(1 | date:x)" in fit.formula
+    assert (effect.upper - effect.lower) / 3.92 == pytest.approx(differences.sem(), rel=0.35)
+
+
+def test_doubling_doses_on_a_smooth_curve_are_no_group(rng):
+    dose = rng.choice([0, 5, 10, 20, 40, 80, 160, 320], 8000)
+    table = pd.DataFrame({"dose": dose, "y": rng.binomial(1, expit(0.7 * np.log1p(dose) - 2))})
+    assert not prepare(table, "y").spec.group_terms
 
 
 def test_folding_the_means_into_the_levels_changes_no_log_odds(confounded_table, rng):

@@ -79,6 +79,12 @@ def test_powers_of_a_year_have_the_prior_of_centred_powers(terms):
     assert np.abs(np.corrcoef(columns.T) - np.eye(3)).max() < 0.3
 
 
+def test_written_product_with_a_year_is_orthogonal_to_its_factors():
+    table = TABLE.assign(year=1990 + np.arange(60) % 30, treated=np.arange(60) // 30)
+    design = prepare(table, formula="ill ~ year + treated + I(year * treated)").posterior.data.design
+    assert np.corrcoef(design[:, -1], (table.year - 2004.5) * (table.treated - 0.5))[0, 1] == pytest.approx(1)
+
+
 def test_stated_alpha_applies_to_powers_as_written():
     design = prepare(TABLE, formula="ill ~ age + I(age**2)", alpha=1.0).posterior.data.design
     np.testing.assert_allclose(design[:, 2], zscore(TABLE.age**2))
