@@ -115,7 +115,9 @@ def reveals_outcome(candidate: ClusterCandidate, observations: Observations) -> 
     is_pure = PURITY_FACTOR * rows < expected
     if is_pure[-1].any():
         return True
-    is_large = (expected > MIN_PURE_LEVEL_EVENTS) & (expected > MIN_PURE_LEVEL_SHARE * totals)
+    is_large = expected > MIN_PURE_LEVEL_EVENTS
+    if candidate.is_named:  # among many clinics, some may well have no event
+        is_large &= expected > MIN_PURE_LEVEL_SHARE * totals
     if ((rows[:, ::-1] * (is_pure & is_large)).sum(axis=0) > MAX_PURE_SHARE * totals[::-1]).any():
         return True
     if is_identifier_name(candidate.name):

@@ -192,6 +192,7 @@ COLUMN_BUILDERS = {
     "day of death": (lambda y, codes: np.where(y, codes, np.nan), True),
     "day of some deaths": (lambda y, codes: np.where(y & (codes < 8), codes, np.nan), True),
     "cause, or alive": (lambda y, codes: np.where(y, codes % 6 + 1, 0), True),
+    "cause of some deaths, or none": (lambda y, codes: np.where(y & (codes < 20), codes % 6 + 1, 0), True),
     "discharge code": (lambda y, codes: 2 * codes + y, True),
     "morgue for some deaths": (lambda y, codes: np.where(y & (codes < 12), 99, codes), True),
     "days of follow-up": (lambda y, codes: codes + 20 * (1 - y), True),
@@ -210,6 +211,29 @@ def test_no_check_advises_a_column_that_reveals_the_outcome(name, rng):
     training = fit.training.training_set
     assert reveals_outcome(training.cluster_candidates["code"], training.observations) == is_revealing
     assert ("(1 | code)" in repr(fit)) != is_revealing
+
+
+def test_counted_rows_reveal_the_outcome_as_repeated_rows_do(rng):
+    y = rng.integers(2, size=4000)
+    codes = 2 * rng.integers(5, size=4000) + (y ^ (rng.random(4000) < 0.01))
+    table = pd.DataFrame({"x": rng.integers(2, size=4000), "code": codes, "y": y}).value_counts().reset_index()
+    training = prepare(table, formula="y ~ x", counts="count").training.training_set
+    assert reveals_outcome(training.cluster_candidates["code"], training.observations)
+
+
+def test_default_contrast_weights_rows_by_their_trials():
+    x = np.arange(1, 21)
+    table = pd.DataFrame({"x": x, "y": 2, "n": np.where(x <= 4, 200, 5)})
+    lower, upper = np.quantile(np.repeat(x, table.n), [0.25, 0.75])
+    fit = bn.fit(table, formula="y ~ x", trials="n", draws=10, seed=1)
+    assert fit.estimate_effect("x").index[0] == f"x: {upper:g} vs {lower:g}"
+
+
+def test_shift_within_monte_carlo_error_of_the_limit_does_not_fail_the_prior():
+    """α = 15 shifts the weight by 0.96 sds, and 1,000 draws measure that to about 0.04."""
+    table = pd.DataFrame({"x": [-0.5, 0.5], "y": [1200, 2300], "n": 3500})
+    fits = (bn.fit(table, "y", trials="n", alpha=15.0, draws=250, seed=seed) for seed in range(30))
+    assert_rate_at_least(["prior_decides" not in get_codes(fit.verdict.notes) for fit in fits], 0.975)
 
 
 def test_subjects_with_one_outcome_each_are_still_clusters(rng):

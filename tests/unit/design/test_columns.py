@@ -161,6 +161,11 @@ def test_far_codes_are_missing(values, code_count):
     assert not np.isnan(prepare(TABLE.assign(x=column), inputs="x", na_values=[""]).training.observations.values).any()
 
 
+def test_share_of_a_code_is_that_of_its_cases():
+    table = pd.DataFrame({"x": [1, 1, 2, 2, 9, 9], "y": [0, 1] * 3, "n": [300, 200, 200, 300, 10, 10]})
+    assert prepare(table, "y", counts="n").spec.get_variable("x").missing_codes == [9.0]
+
+
 def test_prediction_takes_only_the_codes_of_training_for_missing():
     new = pd.DataFrame({"x": [999, 9999, -99]})
     for values, expected in (([20, 35, 50, 80], [False] * 3), ([20, 35, 50, 80, 999], [True, False, False])):

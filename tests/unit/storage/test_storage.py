@@ -31,6 +31,20 @@ def test_model_round_trips_and_arviz_opens_it(full_fit, tmp_path):
     assert "u_clinic" in az.from_netcdf(tmp_path / "model.nc").posterior
 
 
+@pytest.mark.parametrize("terms", ["age:dose", "smoker * (age + I(age**2))", "poly(dose, 2) + age:smoker"])
+def test_standardization_of_the_prior_round_trips(terms, table, tmp_path):
+    fit = bn.fit(table, formula=f"ill ~ {terms}", draws=10, seed=1)
+    fit.save(tmp_path / "model.nc")
+    assert bn.load(tmp_path / "model.nc").model.spec == fit.model.spec
+
+
+def test_format_2_keeps_every_code_that_it_took_for_missing():
+    """Release 0.2.0 took any code below a non-negative range, or beyond twice the range, for missing."""
+    row = pd.read_csv(FIXTURES / "model_v2_gaps_predictions.csv").iloc[[0] * 5]
+    predictions = bn.load(FIXTURES / "model_v2_gaps.nc").predict(row.assign(age=[np.nan, -9, 777, 9998, 99]))
+    assert np.isclose(predictions.probability, predictions.probability.iloc[0]).tolist() == [True] * 4 + [False]
+
+
 def test_levels_of_a_large_model_are_thinned(full_fit, tmp_path, monkeypatch):
     monkeypatch.setattr(netcdf, "MAX_LEVEL_ELEMENTS", 90_000)
     full_fit.save(tmp_path / "model.nc")
