@@ -75,9 +75,9 @@ class InputSelector:
     def _get_row_labels(self) -> Array:
         """Return the rows' numbers as text. An index of other labels may hold people's names."""
         index = self._table.frame.index
-        return (index.to_numpy() if index.dtype.kind in "iu" and index.is_unique else np.arange(len(index)) + 1).astype(
-            str
-        )
+        if index.dtype.kind in "iu" and index.is_unique:
+            return index.to_numpy().astype(str)
+        return (np.arange(len(index)) + 1).astype(str)
 
     def _is_date(self, name: str) -> bool:
         return name not in self._categories and is_date_column(self._table.get_column(name))
