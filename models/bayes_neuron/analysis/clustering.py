@@ -21,7 +21,7 @@ CURVE_SIZE_RANGE = (6, 24)
 MIN_EVEN_CORRELATION = 0.98
 # A candidate with more levels needs a sample of whole levels, of which only the first few candidates get one.
 MAX_SHARED_LEVEL_COUNT = 1000
-MAX_OWN_SAMPLE_COUNT = 4
+MAX_SEPARATE_SAMPLE_COUNT = 4
 # A level is pure if one outcome is this many times rarer in it than overall.
 PURITY_FACTOR = 20
 MIN_PURE_LEVEL_SHARE = 0.05
@@ -83,7 +83,7 @@ def iter_batches(
     if shared := [item for item in candidates if not is_long or len(item.levels) <= MAX_SHARED_LEVEL_COUNT]:
         yield residuals.select_rows(observations, None, seed), shared
     large.sort(key=lambda item: (item.name != ROW_NAME, not item.is_named, not item.may_be_code))
-    for candidate in large[:MAX_OWN_SAMPLE_COUNT]:
+    for candidate in large[:MAX_SEPARATE_SAMPLE_COUNT]:
         yield residuals.select_rows(observations, candidate.codes, seed), [candidate]
 
 

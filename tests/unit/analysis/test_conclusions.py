@@ -85,7 +85,7 @@ def test_skill_allows_for_clustered_rows(fit):
     assert statuses == ["passed", "failed"]
 
 
-def test_input_whose_interval_spans_zero_never_matters_most(fit):
+def test_input_whose_interval_spans_zero_never_leads_the_finding(fit):
     outcome = fit.model.spec.outcome
     unclear = Contrast("a", "0", "1", 0.3, -0.01, 0.6)
     clear = Contrast("b", "1", "2", -0.05, -0.08, -0.02)

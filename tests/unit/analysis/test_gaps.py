@@ -107,7 +107,7 @@ def test_prior_of_a_correction_is_half_the_effect_of_the_missing_input(rng):
     assert {term.variable_names[0] for term in terms} == {"z"}
 
 
-def test_budget_goes_to_significant_corrections_and_then_to_the_most_relevant():
+def test_budget_goes_to_significant_corrections_and_then_by_relevance():
     candidates = [
         Candidate(False, 9.0, 60),
         Candidate(True, 1.0, 50),

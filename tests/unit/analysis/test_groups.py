@@ -32,7 +32,7 @@ def simulate_codes(name, level_count, rng):
         ("lab", 4, "s(lab)"),
     ],
 )
-def test_codes_with_their_own_rates_are_predicted_by_them(name, level_count, terms, rng, tmp_path):
+def test_codes_with_distinct_rates_are_predicted_by_them(name, level_count, terms, rng, tmp_path):
     table = simulate_codes(name, level_count, rng)
     fit = bn.fit(table, "y", draws=200, seed=1)
     assert fit.formula.startswith(f"y ~ x + {terms}")  # means and, by chance, (1 | code:x) may follow
